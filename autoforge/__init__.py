@@ -1,0 +1,54 @@
+"""autoforge turns a PyTorch function into the fastest correct Triton kernel for a GPU.
+
+The names in `__all__` are the public API, and every module is private. Each name loads on first use.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from autoforge.api.checking import check
+    from autoforge.api.diagnosing import doctor
+    from autoforge.api.searching import optimize, tune
+    from autoforge.api.session import Options
+    from autoforge.api.showing import show
+    from autoforge.errors import HarnessError, TaskError, UsageError
+    from autoforge.results import Diagnosis, Interrupted, Outcome, Progress, Result, StoreSummary, TaskSummary
+
+__all__ = [
+    "Diagnosis",
+    "HarnessError",
+    "Interrupted",
+    "Options",
+    "Outcome",
+    "Progress",
+    "Result",
+    "StoreSummary",
+    "TaskError",
+    "TaskSummary",
+    "UsageError",
+    "check",
+    "doctor",
+    "optimize",
+    "show",
+    "tune",
+]
+_HOMES = {
+    "check": "api.checking",
+    "doctor": "api.diagnosing",
+    "optimize": "api.searching",
+    "tune": "api.searching",
+    "Options": "api.session",
+    "show": "api.showing",
+    **dict.fromkeys(["HarnessError", "TaskError", "UsageError"], "errors"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'autoforge' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"autoforge.{_HOMES.get(name, 'results')}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,192 @@
+"""One command's work on one task: the harness, the store and the archive, opened and closed together."""
+
+import contextlib
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from autoforge.api.summaries import failures_of, notes_of, result_of, tally
+from autoforge.budget import Budget, parse_duration
+from autoforge.errors import UsageError
+from autoforge.harness.client import Harness
+from autoforge.jobs import HarnessOptions, Job, Ready
+from autoforge.kernel import Kernel
+from autoforge.records import Race, Record, Verdict
+from autoforge.results import Interrupted, Outcome, Progress, Result, Status
+from autoforge.search.standings import Standings
+from autoforge.task.model import Task, Workload
+
+PathLike = str | os.PathLike[str]
+OnProgress = Callable[[Progress], None]
+PROGRESS_SECONDS = 0.5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Settings that every command that runs kernels shares."""
+
+    store: PathLike | None = None  # or AUTOFORGE_STORE, or .autoforge/store.db
+    target: str | None = None  # what to compile for with no GPU
+    timeout: str | float = 20.0  # after which a kernel has hung
+    warm_l2: bool = False
+    require_sandbox: bool = False
+
+
+def harness_options(options: Options) -> HarnessOptions:
+    home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "autoforge"
+    cache = Path(os.environ.get("AUTOFORGE_CACHE") or home).expanduser().absolute()
+    require_writable(cache / "kernels", "the cache", "Set AUTOFORGE_CACHE to another folder.")
+    timeout = parse_duration(options.timeout, "time-out")
+    return HarnessOptions(cache, options.target, timeout, options.warm_l2, options.require_sandbox)
+
+
+def require_writable(path: Path, what: str, remedy: str) -> None:
+    """Find out before any GPU time is spent, and without creating anything."""
+    nearest = next(place for place in (path.absolute(), *path.absolute().parents) if place.exists())
+    if not os.access(nearest, os.W_OK) or (nearest != path.absolute() and not nearest.is_dir()):
+        raise UsageError(f"{what} {path} can't be written, because of {nearest}. {remedy}")
+
+
+class Stop(Exception):
+    """Raised at the next safe moment after Ctrl-C."""
+
+
+@contextlib.contextmanager
+def deferred_interrupt() -> Iterator[threading.Event]:
+    """The first Ctrl-C only sets an event, so that it never lands in the middle of a commit."""
+    asked = threading.Event()
+    if threading.current_thread() is not threading.main_thread():
+        yield asked
+        return
+
+    def handle(*_: object) -> None:
+        if asked.is_set():
+            raise KeyboardInterrupt
+        asked.set()
+
+    previous = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield asked
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+class Session:
+    ready: Ready
+    standings: Standings
+
+    def __init__(
+        self, task: Task, harness: Harness, budget: Budget, stop: threading.Event, show: OnProgress | None
+    ) -> None:
+        self.task, self.harness, self.budget = task, harness, budget
+        self.records: list[Record] = []
+        self.summarize: Callable[[], Outcome] | None = None
+        self._stop, self._show, self._shown_at = stop, show, 0.0
+        self._write: Callable[[Record, Sequence[Kernel]], None]
+
+    @property
+    def workloads(self) -> list[Workload]:
+        return [workload for workload in self.task.workloads if workload.key not in self.ready.too_large]
+
+    def begin(self, standings: Standings, write: Callable[[Record, Sequence[Kernel]], None]) -> None:
+        self.standings, self._write = standings, write
+
+    def wait_until_ready(self) -> Ready:
+        while (ready := self.harness.ready(0.1)) is None:
+            self.tick("starting")
+        self.ready = ready
+        return ready
+
+    def keep(self, record: Record) -> None:
+        archive = self.standings.archive
+        if isinstance(record, Race) and not record.entrants and self._has_peers(record):
+            return  # a first look that only got known peers ready
+        variants = [entrant.variant for entrant in record.entrants] if isinstance(record, Race) else [record.variant]
+        self._write(record, [archive.kernels[variant.kernel] for variant in variants])
+        archive.add(record)
+        self.records.append(record)
+
+    def perform(self, jobs: Sequence[Job], phase: str) -> None:
+        self.wait_for({self.harness.submit(job) for job in jobs}, phase)
+
+    def wait_for(self, waiting: set[int], phase: str) -> None:
+        while waiting:
+            if (answer := self.harness.receive(0.1)) is None:
+                self.tick(phase)
+            elif answer.record:
+                self.keep(answer.record)
+            else:
+                waiting.discard(answer.job)
+
+    def tick(self, phase: str) -> None:
+        if self._stop.is_set():
+            raise Stop
+        if self._show and time.monotonic() >= self._shown_at:
+            began, left = time.monotonic(), self.budget.left
+            outcome = self.summarize() if self.summarize else None
+            self._show(Progress(self.task.name, phase, max(left, 0.0) if left < float("inf") else None, outcome))
+            self._shown_at = began + max(PROGRESS_SECONDS, 20 * (time.monotonic() - began))
+
+    def interrupted(self) -> Interrupted:
+        return Interrupted(replace(self.summarize(), interrupted=True) if self.summarize else None)
+
+    def outcome(self, verdict: Verdict, results: list[Result]) -> Outcome:
+        environment, archive = self.ready.environment, self.standings.archive
+        admitted = [climb for kernel in archive.kernels if (climb := archive.admission(kernel))]
+        climbs = admitted or [climb for each in archive.climbs.values() for climb in each]
+        best = max(climbs, key=lambda climb: len(climb.stages), default=None)
+        skipped = [f"{w}: {self.ready.too_large[w.key]}." for w in self.task.workloads if w.key in self.ready.too_large]
+        status: Status = "unchecked" if verdict.status == "skipped" else verdict.status
+        return Outcome(
+            ok=status == "passed",
+            status=status,
+            stage=verdict.stage,
+            reason=verdict.reason,
+            device=environment.device,
+            target=environment.gpu.target,
+            timed=environment.timed,
+            results=results,
+            candidates=tally(self.records),
+            failures=failures_of(self.records),
+            stages=list(best.stages) if best else [],
+            left_for_gpu=list(best.left_for_gpu) if best else [],
+            notes=[*self.ready.notes, *skipped, *notes_of(climbs)],
+            seed=best.seed if best else None,
+            seconds=round(self.budget.elapsed, 1),
+        )
+
+    def results(self) -> list[Result]:
+        standings, too_large = self.standings, self.ready.too_large
+        return [result_of(standings, w, standings.winner(w), too_large.get(w.key)) for w in self.task.workloads]
+
+    def _has_peers(self, race: Race) -> bool:
+        return any(known.rivals_key == race.rivals_key for known in self.standings.archive.races[race.workload])
+
+
+@contextlib.contextmanager
+def open_session(
+    command: str,
+    task: Task,
+    store: Path,
+    options: Options,
+    budget: Budget,
+    show: OnProgress | None,
+    standings_for: Callable[[Ready], Standings],
+) -> Iterator[Session]:
+    require_writable(store, "the store", "Choose another --store.")
+    with deferred_interrupt() as stop, Harness(task, harness_options(options)) as harness:
+        session = Session(task, harness, budget, stop, show)
+        try:
+            from autoforge.store.writer import Writer  # slow to import, and the judge is starting meanwhile
+
+            ready = session.wait_until_ready()
+            with contextlib.closing(Writer(store, command, task, ready.environment)) as writer:
+                session.begin(standings_for(ready), writer.add)
+                yield session
+        except Stop:
+            raise session.interrupted() from None

@@ -1,0 +1,97 @@
+"""`show`. It imports neither torch nor SQLAlchemy, and works on any machine."""
+
+import os
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from typing import overload
+
+from autoforge.api.history import counting, current_kernels, read_seeds
+from autoforge.api.summaries import failures_of, result_of
+from autoforge.kernel import Kernel
+from autoforge.records import Verdict
+from autoforge.results import Cell, KernelSummary, StoreSummary, TaskEntry, TaskSummary
+from autoforge.search.archive import Archive
+from autoforge.search.standings import Standings
+from autoforge.store.reader import locate, read_history, read_tasks
+from autoforge.task.load import BUNDLED_TASKS, bundled_tasks, load_task
+
+PathLike = str | os.PathLike[str]
+_EDITED = "it or the task has changed since, so its results are only hints"
+
+
+@overload
+def show(task: None = None, *, store: PathLike | None = None) -> StoreSummary: ...
+@overload
+def show(task: PathLike, *, store: PathLike | None = None) -> TaskSummary: ...
+def show(task: PathLike | None = None, *, store: PathLike | None = None) -> StoreSummary | TaskSummary:
+    """The tasks that are bundled or stored; or one task's kernels, winners and failures."""
+    path = locate(store)
+    return _all_tasks(path) if task is None else _one_task(task, path)
+
+
+def _all_tasks(store: Path) -> StoreSummary:
+    entries = {name: TaskEntry(name, str(BUNDLED_TASKS / name / "task.yaml"), True, 0, 0) for name in bundled_tasks()}
+    for task in read_tasks(store):
+        is_bundled = task.name in entries and entries[task.name].path == str(task.path)
+        entries[task.name] = TaskEntry(task.name, str(task.path), is_bundled, task.kernels, task.results)
+    return StoreSummary(True, str(store), list(entries.values()))
+
+
+def _one_task(where: PathLike, store: Path) -> TaskSummary:
+    if not os.path.exists(where) and str(where) not in bundled_tasks():  # noqa: PTH110 (Path raises on long names)
+        where = next((task.path for task in read_tasks(store) if task.name == str(where)), where)
+    task = load_task(where)
+    history, seeds = read_history(store, task.name), read_seeds(task)
+    environments = [stored.environment for stored in history.results if stored.definition == task.key]
+    environment = max(reversed(environments), key=lambda each: each.timed, default=None)
+    kernels = [kernel for kernel in current_kernels(history, seeds) if kernel.id in history.kernels]
+    # A seed that was only ever checked by hand is shown as it was checked.
+    kernels = [replace(kernel, trusted=history.kernels[kernel.id].trusted) for kernel in kernels]
+    archive = Archive(task, kernels, counting(history, task, environment) if environment else [])
+    standings, records = Standings(archive), archive.records()
+    tried = Counter(key[0] for key in {key for trials in archive.trials.values() for key in trials})
+    return TaskSummary(
+        ok=True,
+        task=task.name,
+        path=str(task.path),
+        device=environment.device if environment else None,
+        timed=bool(environment and environment.timed),
+        seeds=[str(seed.path) for seed in seeds],
+        kernels=[_kernel(archive, key, kernel, tried[key]) for key, kernel in history.kernels.items()],
+        results=[result_of(standings, workload, standings.winner(workload)) for workload in task.workloads],
+        cells=[
+            Cell(
+                w.written,
+                w.size.phase,
+                behaviour._asdict(),
+                t.variant.kernel,
+                t.variant.config,
+                t.us,
+            )
+            for w in task.workloads
+            for behaviour, t in archive.cells(w).items()
+        ],
+        failures=failures_of(records),
+        void_results=len(history.results) - len(records),
+    )
+
+
+def _kernel(archive: Archive, key: str, stored: Kernel, configs_tried: int) -> KernelSummary:
+    current = key in archive.kernels and any(variant[0] == key for variant in archive.climbs)
+    kernel = archive.kernels.get(key, stored)
+    verdict = archive.verdict(key) if current else Verdict("unchecked", None, _EDITED)
+    status = "unchecked" if verdict.status == "skipped" else verdict.status
+    return KernelSummary(
+        id=key,
+        name=kernel.name,
+        origin=kernel.origin,
+        trusted=kernel.trusted,
+        ok=status == "passed",
+        status=status,
+        stage=verdict.stage,
+        reason=verdict.reason,
+        current=current,
+        configs_tried=configs_tried,
+        source=kernel.source,
+    )

@@ -1,0 +1,103 @@
+"""Turns an archive and its records into what the API returns."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, replace
+
+from autoforge.records import Climb, Peer, Race, Record, Timing, Variant, Verdict
+from autoforge.results import Failure, Result
+from autoforge.search.standings import Standing, Standings
+from autoforge.task.model import Workload
+
+MAX_FAILURES = 20
+
+
+def result_of(standings: Standings, workload: Workload, winner: Standing | None, reason: str | None = None) -> Result:
+    archive, task = standings.archive, standings.archive.task
+    leader = next(iter(archive.leaders(workload)), None)
+    result = Result(task.name, workload.written, workload.size.phase, workload.label)
+    result = replace(result, leader_us=leader.us if leader else None)
+    result = _with_peers(result, standings.peers(workload, winner.race if winner else None))
+    if winner is None:
+        return replace(result, reason=reason or _why_none(standings, workload))
+    variant, trials = winner.variant, archive.trials[workload.key]
+    launches = [asdict(launch) for launch in trials[variant.key].launches] if variant.key in trials else []
+    name = archive.kernels[variant.kernel].name
+    result = replace(result, kernel=variant.kernel, kernel_name=name, config=variant.config, launches=launches)
+    if (timing := winner.timing) is None:
+        return result
+    default, race, values = archive.default(variant.kernel), winner.race, workload.size.values
+    raced = [entrant.timing for entrant in (race.entrants if race else ()) if entrant.variant == default]
+    default_timing = next(iter(raced), trials[default.key].timing if default and default.key in trials else None)
+    return replace(
+        result,
+        us=timing.us,
+        interval_us=(timing.low, timing.high),
+        host_us=timing.host_us and round(timing.host_us, 1),
+        timer=_timer(timing),
+        interleaved=race is not None and (not result.peers or race.rivals_key == task.rivals_key),
+        speedup=round(result.baseline_us / timing.us, 3) if result.baseline_us and timing.us else None,
+        default_us=default_timing.us if default_timing else None,
+        tflops=round(task.flops.value(values) / timing.us / 1e6, 1) if task.flops and timing.us else None,
+        gb_per_s=round(task.bytes.value(values) / timing.us / 1e3, 1) if task.bytes and timing.us else None,
+    )
+
+
+def tally(records: Iterable[Record]) -> dict[str, int]:
+    """Candidates by status. One that passed at some workloads and did not fit at others has passed."""
+    statuses: dict[tuple[str, str], set[str]] = {}
+    for variant, verdict in _verdicts(records):
+        is_wrong = verdict.status == "rejected" and verdict.stage != "compile"
+        statuses.setdefault(variant.key, set()).add("wrong" if is_wrong else verdict.status)
+    order = ["wrong", "passed", "rejected", "unchecked", "skipped"]
+    counts = Counter(min(seen, key=order.index).replace("wrong", "rejected") for seen in statuses.values())
+    return {status: counts[status] for status in order[1:]}
+
+
+def failures_of(records: Iterable[Record]) -> list[Failure]:
+    """Rejected candidates, grouped by stage and by the words of the reason, the commonest first."""
+    groups: dict[tuple[str | None, str], tuple[Variant, Verdict, set[tuple[str, str]]]] = {}
+    for variant, verdict in _verdicts(records):
+        if verdict.status == "rejected":
+            cause = re.sub(r"[-+]?\d[\d,.e+-]*", "#", re.sub(r"^at .*?: ", "", verdict.reason or ""))[:60]
+            groups.setdefault((verdict.stage, cause), (variant, verdict, set()))[2].add(variant.key)
+    failures = [
+        Failure(len(keys), v.stage, v.reason or "", each.kernel, each.config) for each, v, keys in groups.values()
+    ]
+    return sorted(failures, key=lambda failure: -failure.count)[:MAX_FAILURES]
+
+
+def notes_of(climbs: Iterable[Climb]) -> list[str]:
+    return list(dict.fromkeys(note for climb in climbs for note in climb.notes))
+
+
+def _verdicts(records: Iterable[Record]) -> Iterator[tuple[Variant, Verdict]]:
+    for record in records:
+        if isinstance(record, Race):
+            yield from ((e.variant, e.verdict) for e in record.entrants if e.verdict.status == "rejected")
+        else:
+            yield record.variant, record.verdict
+
+
+def _with_peers(result: Result, peers: tuple[Peer, ...]) -> Result:
+    times = {peer.name: peer.timing.us for peer in peers if peer.timing}
+    yardsticks = [peer.name for peer in peers if peer.role == "yardstick"]
+    baseline = min((name for name in times if name not in yardsticks), key=times.__getitem__, default=None)
+    notes = {peer.name: f"skipped: {peer.note}" for peer in peers if peer.note}
+    notes |= {p.name: f"timed by {_timer(p.timing)}" for p in peers if p.timing and _timer(p.timing) != "profiler"}
+    baseline_us = times[baseline] if baseline else None
+    return replace(
+        result, baseline=baseline, baseline_us=baseline_us, peers=times, peer_notes=notes, yardsticks=yardsticks
+    )
+
+
+def _timer(timing: Timing) -> str:
+    return timing.timer if timing.graph else f"{timing.timer}, eager"
+
+
+def _why_none(standings: Standings, workload: Workload) -> str:
+    archive = standings.archive
+    verdicts = [trial.verdict for trial in archive.trials[workload.key].values()]
+    verdicts += [archive.verdict(kernel) for kernel in archive.kernels]
+    return next((verdict.reason for verdict in verdicts if verdict.reason), "no kernel has passed here yet")

@@ -1,0 +1,40 @@
+"""The command line: it parses, calls the Python API, and prints."""
+
+import json
+import sys
+from typing import NoReturn
+
+from autoforge.errors import HarnessError, TaskError, UsageError
+
+MISTAKE, OUR_FAULT, INTERRUPTED = 2, 70, 130
+
+
+def main() -> NoReturn:
+    try:
+        from typer import Abort
+
+        from autoforge.cli.commands import app
+
+        try:
+            sys.exit(app(prog_name="autoforge", standalone_mode=False))
+        except Abort:
+            sys.exit(INTERRUPTED)
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
+    except TaskError as error:
+        _fail(str(error), MISTAKE, file=str(error.path), line=error.line)
+    except UsageError as error:
+        _fail(str(error), MISTAKE)
+    except HarnessError as error:
+        _fail(f"this is a fault of autoforge or of the machine, and not of a kernel: {error}", OUR_FAULT)
+    except Exception as error:
+        if not hasattr(error, "format_message"):  # Typer's own copy of Click does not export its errors
+            raise
+        _fail(f"{error.format_message()} See autoforge --help.".strip(), MISTAKE)
+
+
+def _fail(message: str, status: int, **details: object) -> NoReturn:
+    print(f"error: {message}", file=sys.stderr)
+    if "--json" in sys.argv:
+        print(json.dumps({"ok": False, "error": message, **details}))
+    sys.exit(status)

@@ -1,0 +1,81 @@
+"""Results as tables. Every cell is `Text`, so that a name or a reason is never taken for markup."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from autoforge.results import Result
+
+
+def text(words: object, style: str = "") -> Text:
+    """A kernel's words may hold control codes, which must not reach the terminal."""
+    return Text(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", str(words)), style)
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]], right: Sequence[str] = ()) -> Table:
+    grid = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for heading in headings:
+        grid.add_column(text(heading), justify="right" if heading in right else "left", overflow="fold")
+    for row in rows:
+        grid.add_row(*(cell if isinstance(cell, Text) else text(cell) for cell in row))
+    return grid
+
+
+def pairs(values: dict[str, Any] | None) -> str:
+    return " ".join(f"{name}={value if value != '' else repr(value)}" for name, value in (values or {}).items())
+
+
+def micros(us: float | None) -> str:
+    return "-" if us is None else f"{us:,.1f}" if us >= 10 else f"{us:.2f}"
+
+
+def workload_name(result: Result, with_task: bool = False) -> str:
+    words = [result.task * with_task, pairs(result.workload), "backward" * (result.phase == "backward")]
+    return " ".join(filter(None, words)) + (f" ({result.label})" if result.label else "")
+
+
+def comparison(result: Result, us: float | None) -> tuple[str, float | None, float | None]:
+    """What a time stands beside, that time, and the ratio: the fastest baseline, or else the default config."""
+    name, theirs = (result.baseline, result.baseline_us) if result.baseline else ("default", result.default_us)
+    return name if theirs else "-", theirs, theirs / us if theirs and us else None
+
+
+def ratio(value: float | None) -> Text:
+    return text("-") if value is None else text(f"{value:.2f}x", "green" if value >= 1 else "yellow")
+
+
+def timed_table(results: Sequence[Result]) -> Table:
+    several = len({result.task for result in results}) > 1
+    rows = []
+    for result in results:
+        name, theirs, gain = comparison(result, result.us)
+        low, high = result.interval_us or (0, 0)
+        ours = f"{micros(result.us)} ±{(high - low) / 2 / result.us:.1%}" if result.us else "-"
+        others = [
+            f"{peer} {micros(us)}" + "*" * (peer in result.yardsticks)
+            for peer, us in result.peers.items()
+            if peer != name
+        ]
+        rows.append([workload_name(result, several), ours, f"{name} {micros(theirs)}", ratio(gain), ", ".join(others)])
+    columns = 5 if any(row[4] for row in rows) else 4
+    headings = ["workload", "us", "beside", "speed-up", "other peers"][:columns]
+    return table(headings, (row[:columns] for row in rows), right=["us", "speed-up"])
+
+
+def winners_table(results: Sequence[Result], timed: bool) -> Table:
+    """Each workload's kernel and config, and without times, what the compiler made of them."""
+    several = len({result.task for result in results}) > 1
+    rows = []
+    for result in results:
+        kernel = f"{result.kernel_name} {result.kernel}" if result.kernel else "none"
+        row = [workload_name(result, several), kernel, pairs(result.config) if result.kernel else "-"]
+        usage = (
+            ", ".join(f"{launch[key]:,}" for launch in result.launches) for key in ("registers", "spills", "shared")
+        )
+        rows.append(row if timed else [*row, *usage])
+    usage_headings = [] if timed else ["registers", "spills", "shared"]
+    return table(["workload", "kernel", "config", *usage_headings], rows, right=usage_headings)

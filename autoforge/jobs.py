@@ -1,0 +1,73 @@
+"""What the harness can be asked to do, and how it answers."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from autoforge.kernel import Kernel
+from autoforge.records import Config, Environment, Peer, Record
+from autoforge.task.model import Region, Workload
+
+
+@dataclass(frozen=True)
+class HarnessOptions:
+    cache: Path
+    target: str | None = None
+    timeout: float = 20.0
+    warm_l2: bool = False
+    require_sandbox: bool = False
+
+
+@dataclass(frozen=True)
+class Ready:
+    """The harness's first word: the task's own code runs, and this is the machine."""
+
+    environment: Environment
+    cores: int
+    too_large: dict[str, str] = field(default_factory=dict)  # by workload
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class ClimbJob:
+    kernel: Kernel
+    config: Config  # over the kernel's defaults
+    region: Region
+    seed: int | None = None
+
+
+@dataclass(frozen=True)
+class TrialJob:
+    kernel: Kernel
+    config: Config
+    workloads: tuple[Workload, ...]
+
+
+@dataclass(frozen=True)
+class RaceJob:
+    workload: Workload
+    entrants: tuple[tuple[Kernel, Config], ...]
+    with_peers: bool
+    known_peers: tuple[Peer, ...] = ()  # timed before, so those that lost by far need not run again
+    expected_us: float = 0.0  # of an entrant, which decides how many rounds there is time for
+
+
+Job = ClimbJob | TrialJob | RaceJob
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A job gives any number of answers with a record, and then one without."""
+
+    job: int
+    record: Record | None
+
+
+class Evaluator(Protocol):
+    """The harness, as the loop sees it."""
+
+    def submit(self, job: Job) -> int: ...
+
+    def cancel(self, job: int) -> None: ...
+
+    def receive(self, timeout: float) -> Answer | None: ...

@@ -1,0 +1,130 @@
+"""The loop that joins the proposers, the harness, the archive and the store."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from autoforge.budget import Budget
+from autoforge.jobs import ClimbJob, Evaluator, Job, TrialJob
+from autoforge.records import Record
+from autoforge.search.proposer import Candidate, Proposer
+from autoforge.search.standings import Standings
+from autoforge.task.model import Workload
+
+FIRST_FINALS_SECONDS = 60.0  # then at twice the time, and so on, so that a long run always has recent winners
+GRACE = 0.04  # of the budget, for finals that are under way when it ends
+TICK_SECONDS = 0.1
+
+
+@dataclass
+class _Flight:
+    proposer: Proposer | None = None
+    candidate: Candidate | None = None
+    records: list[Record] = field(default_factory=list)
+
+
+@dataclass
+class Loop:
+    harness: Evaluator
+    standings: Standings
+    proposers: Sequence[Proposer]
+    workloads: list[Workload]
+    budget: Budget
+    timed: bool
+    width: int  # candidates in flight: enough to keep every core compiling while the GPU times
+    keep: Callable[[Record], None]  # into the store and the archive
+    tick: Callable[[str], None]  # takes the phase, and may raise to stop the run
+    _flights: dict[int, _Flight] = field(default_factory=dict)
+    _unseen: list[Workload] = field(default_factory=list)  # whose peers have not had their first look
+    _looking: set[int] = field(default_factory=set)
+
+    def run(self) -> bool:
+        """Search and hold finals in turns, until the budget ends. True if there was nothing left to try."""
+        budget = self.budget
+        self._unseen = list(self.workloads) if self.timed and self.standings.with_peers else []
+        reserve = min(8 + len(self.workloads), budget.seconds / 3) if self.timed else 0.0
+        stop = min(budget.seconds / 2, FIRST_FINALS_SECONDS)
+        while True:
+            exhausted = self._search(until=min(stop, budget.seconds - min(reserve, budget.left * 0.6)))
+            began = budget.elapsed
+            self._finals()
+            if exhausted or budget.left < (max(0.05 * budget.seconds, 2.0) if self.timed else TICK_SECONDS):
+                return exhausted
+            reserve, stop = max(budget.elapsed - began, reserve / 2), 2 * budget.elapsed
+
+    def _search(self, until: float) -> bool:
+        """Past `until`, only what a first result needs goes on."""
+        while self.budget.elapsed < until:
+            self._propose(essential_only=False)
+            if not self._candidates():
+                return True
+            self._collect("searching")
+        self._call_off([number for number, candidate in self._candidates().items() if not candidate.essential])
+        while not all(map(self.standings.winner, self.workloads)):
+            self._propose(essential_only=True)
+            if not any(candidate.essential for candidate in self._candidates().values()):
+                break
+            self._collect("checking the first kernel")
+        return False
+
+    def _finals(self) -> None:
+        """Race the leaders, and take each new winner up the ladder. A first result is worth an overrun."""
+        standings, deadline = self.standings, self.budget.seconds * (1 + GRACE)
+        settled = [workload for workload in self.workloads if standings.is_settled(workload)]
+        unsettled = [workload for workload in self.workloads if workload not in settled]
+        self._perform(standings.races(unsettled, self.budget.left > 0), math.inf, "racing the leaders")
+        self._perform(standings.races(settled, True), deadline, "racing the leaders")
+        while climbs := standings.climbs([w for w in self.workloads if not standings.winner(w)]):
+            self._perform(climbs, math.inf, "checking the winners")
+        while self.budget.elapsed < deadline and (climbs := standings.climbs(self.workloads)):
+            self._perform(climbs, deadline, "checking the winners")
+
+    def _candidates(self) -> dict[int, Candidate]:
+        return {number: flight.candidate for number, flight in self._flights.items() if flight.candidate}
+
+    def _propose(self, essential_only: bool) -> None:
+        while self._unseen and len(self._looking) < self.width:
+            self._looking.add(self._submit(self.standings.first_look(self._unseen.pop(0)), _Flight()))
+        for proposer in self.proposers:
+            while len(self._candidates()) < self.width and (candidate := proposer.ask()):
+                if essential_only and not candidate.essential:
+                    proposer.tell(candidate.id, [])
+                    break
+                self._submit(self._job(candidate), _Flight(proposer, candidate))
+
+    def _job(self, candidate: Candidate) -> Job:
+        if candidate.config is None:
+            return ClimbJob(candidate.kernel, {}, self.standings.archive.task.region())
+        return TrialJob(candidate.kernel, candidate.config, candidate.workloads)
+
+    def _submit(self, job: Job, flight: _Flight) -> int:
+        self._flights[number := self.harness.submit(job)] = flight
+        return number
+
+    def _perform(self, jobs: list[Job], deadline: float, phase: str) -> None:
+        waiting: set[int] = set()
+        while (jobs or waiting) and self.budget.elapsed < deadline:
+            while jobs and len(waiting) < self.width:
+                waiting.add(self._submit(jobs.pop(0), _Flight()))
+            self._collect(phase)
+            waiting &= self._flights.keys()
+        self._call_off(list(waiting))
+
+    def _call_off(self, numbers: list[int]) -> None:
+        for number in numbers:
+            self.harness.cancel(number)
+
+    def _collect(self, phase: str) -> None:
+        """Take in all that has finished, waiting a moment for the first of it."""
+        timeout = TICK_SECONDS
+        while answer := self.harness.receive(timeout):
+            timeout, flight = 0.0, self._flights[answer.job]
+            if answer.record:
+                self.keep(answer.record)
+                flight.records.append(answer.record)
+                continue
+            del self._flights[answer.job]
+            self._looking.discard(answer.job)
+            if flight.proposer and flight.candidate:
+                flight.proposer.tell(flight.candidate.id, flight.records)
+        self.tick(phase)

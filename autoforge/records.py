@@ -1,0 +1,180 @@
+"""What the harness finds out. The store keeps these records as they are, so a new field needs a default."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+from autoforge.sources import canonical, digest
+from autoforge.task.model import Region
+
+Config = dict[str, Any]
+Status = Literal["passed", "rejected", "unchecked", "skipped"]
+"""`skipped` is no judgement: the kernel's `valid` or `serves` declined, or the card is too small."""
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """The card that kernels are compiled for. A kernel's `serves` receives it."""
+
+    name: str
+    target: str
+    sms: int
+    shared_per_block: int
+    threads_per_sm: int
+    memory: int
+    l2: int
+
+    @property
+    def backend(self) -> str:
+        return "cuda" if self.target.startswith("sm") else "hip"
+
+    @property
+    def capability(self) -> tuple[int, int]:
+        return divmod(int(self.target[2:]), 10) if self.backend == "cuda" else (0, 0)
+
+
+@dataclass(frozen=True)
+class Environment:
+    """All that a result depends on, besides its kernel and its task."""
+
+    gpu: Gpu
+    timed: bool
+    torch: str
+    triton: str
+    warm_l2: bool = False
+
+    @property
+    def device(self) -> str:
+        return self.gpu.name if self.timed else "cpu"
+
+    @cached_property
+    def key(self) -> str:
+        return digest([self.device, self.gpu.target, self.torch, self.triton, self.warm_l2])
+
+
+@dataclass(frozen=True)
+class Timing:
+    """A median in microseconds, with a 95% interval."""
+
+    us: float
+    low: float
+    high: float
+    samples: int
+    timer: Literal["profiler", "events"] = "profiler"
+    graph: bool = True
+    host_us: float | None = None
+
+    def beats(self, other: "Timing") -> bool:
+        """Whether it is faster beyond the noise."""
+        return self.timer == other.timer and self.high < other.low
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One Triton launch, as the compiler built it."""
+
+    name: str
+    grid: tuple[int, int, int]
+    warps: int
+    registers: int
+    spills: int
+    shared: int
+    occupancy: float
+    waves: float
+    loads: Literal["plain", "async", "tma"]
+    matrix: Literal["none", "mma", "wgmma", "tcgen05"]
+    persistent: bool
+    tf32: bool = False
+    gluon: bool = False
+
+
+@dataclass(frozen=True)
+class Interface:
+    """What a kernel file offers, once it has been loaded."""
+
+    space: dict[str, list[Any]]
+    default: Config
+    has_backward: bool = False
+
+
+@dataclass(frozen=True)
+class Verdict:
+    status: Status = "passed"
+    stage: str | None = None
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A kernel at one config."""
+
+    kernel: str
+    config: Config
+
+    @cached_property
+    def key(self) -> tuple[str, str]:
+        return self.kernel, canonical(self.config)
+
+
+@dataclass(frozen=True)
+class Climb:
+    """A variant's way up the ladder of checks, over a region of the domain."""
+
+    variant: Variant
+    verdict: Verdict
+    region: Region
+    trusted: bool
+    interface: Interface | None = None
+    stages: tuple[str, ...] = ()
+    left_for_gpu: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    seed: int = 0
+    kind: Literal["climb"] = "climb"
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A variant at one workload: compiled, checked and, with a GPU, timed."""
+
+    variant: Variant
+    verdict: Verdict
+    workload: str
+    trusted: bool
+    launches: tuple[Launch, ...] = ()
+    timing: Timing | None = None
+    kind: Literal["trial"] = "trial"
+
+    @property
+    def us(self) -> float | None:
+        return self.timing.us if self.timing else None
+
+
+@dataclass(frozen=True)
+class Entrant:
+    variant: Variant
+    timing: Timing | None
+    verdict: Verdict = field(default_factory=Verdict)
+
+
+@dataclass(frozen=True)
+class Peer:
+    """A baseline or a yardstick at one workload. Without a timing, the note says why."""
+
+    name: str
+    role: Literal["baseline", "yardstick"]
+    timing: Timing | None = None
+    note: str | None = None
+
+
+@dataclass(frozen=True)
+class Race:
+    """Variants and peers timed in turns at one workload. The first entrant is the one to beat."""
+
+    workload: str
+    entrants: tuple[Entrant, ...]
+    peers: tuple[Peer, ...]
+    rivals_key: str
+    kind: Literal["race"] = "race"
+
+
+Record = Climb | Trial | Race

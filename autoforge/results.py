@@ -1,0 +1,168 @@
+"""What the API returns. Each of these, field for field, is also the command line's JSON."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+Status = Literal["passed", "rejected", "unchecked"]
+
+
+class _Json:
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)  # type: ignore[call-overload, no-any-return]
+
+
+@dataclass(frozen=True)
+class Result:
+    """One workload's winner. Times are in microseconds, and are None unless they were measured."""
+
+    task: str
+    workload: dict[str, Any]
+    phase: str
+    label: str | None
+    kernel: str | None = None
+    kernel_name: str | None = None
+    config: dict[str, Any] | None = None
+    us: float | None = None
+    interval_us: tuple[float, float] | None = None
+    host_us: float | None = None
+    timer: str | None = None
+    interleaved: bool = False  # with the peers and the default that are given here
+    baseline: str | None = None
+    baseline_us: float | None = None
+    speedup: float | None = None
+    peers: dict[str, float] = field(default_factory=dict)
+    peer_notes: dict[str, str] = field(default_factory=dict)
+    yardsticks: list[str] = field(default_factory=list)
+    default_us: float | None = None
+    leader_us: float | None = None  # the fastest trial, which may be waiting for its race or its climb
+    tflops: float | None = None
+    gb_per_s: float | None = None
+    launches: list[dict[str, Any]] = field(default_factory=list)
+    reason: str | None = None  # why there is no winner
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Candidates that failed for one cause, with the first of them as an example."""
+
+    count: int
+    stage: str | None
+    reason: str
+    kernel: str
+    config: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Outcome(_Json):
+    """Of `optimize`, `tune` or `check`, finished or so far."""
+
+    ok: bool
+    status: Status
+    stage: str | None
+    reason: str | None
+    device: str
+    target: str
+    timed: bool
+    results: list[Result]
+    candidates: dict[str, int] = field(default_factory=dict)  # those of this run, by status
+    failures: list[Failure] = field(default_factory=list)
+    stages: list[str] = field(default_factory=list)  # those that passed
+    left_for_gpu: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    seed: int | None = None
+    seconds: float = 0.0
+    exhausted: bool = False
+    interrupted: bool = False
+
+
+@dataclass(frozen=True)
+class Progress:
+    task: str
+    phase: str
+    seconds_left: float | None
+    outcome: Outcome | None  # None until the machine is known
+
+
+@dataclass(frozen=True)
+class KernelSummary:
+    id: str
+    name: str
+    origin: str
+    trusted: bool
+    ok: bool
+    status: Status
+    stage: str | None
+    reason: str | None
+    current: bool  # False once it or the task has been edited
+    configs_tried: int
+    source: str
+
+
+@dataclass(frozen=True)
+class Cell:
+    workload: dict[str, Any]
+    phase: str
+    behaviour: dict[str, str]
+    kernel: str
+    config: dict[str, Any]
+    us: float | None
+
+
+@dataclass(frozen=True)
+class TaskSummary(_Json):
+    """Of `show TASK`, for the environment that last ran it, with a GPU if any did."""
+
+    ok: bool
+    task: str
+    path: str
+    device: str | None
+    timed: bool
+    seeds: list[str]
+    kernels: list[KernelSummary]
+    results: list[Result]
+    cells: list[Cell]
+    failures: list[Failure]
+    void_results: int  # kept only as hints
+
+
+@dataclass(frozen=True)
+class TaskEntry:
+    name: str
+    path: str
+    bundled: bool
+    kernels: int
+    results: int
+
+
+@dataclass(frozen=True)
+class StoreSummary(_Json):
+    """Of `show` with no task."""
+
+    ok: bool
+    store: str
+    tasks: list[TaskEntry]
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    ok: bool
+    detail: str
+
+
+@dataclass(frozen=True)
+class Diagnosis(_Json):
+    """Of `doctor`. It is `ok` if kernels can be checked here, with a GPU or without."""
+
+    ok: bool
+    device: str | None
+    timed: bool
+    findings: list[Finding]
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C ended a run. Every finished result is in the store, and `outcome` has the best so far."""
+
+    def __init__(self, outcome: Outcome | None) -> None:
+        super().__init__()
+        self.outcome = outcome

@@ -1,0 +1,1 @@
+"""Decides what to try and what has won. Nothing here runs a kernel or writes SQL."""

@@ -1,0 +1,1 @@
+"""Task files: what a kernel must compute, on which domain, and at which sizes it is timed."""

@@ -1,0 +1,104 @@
+"""The judge's side of one call: put a case in the arena, and inspect what the worker left there."""
+
+from collections.abc import Sequence
+
+import torch
+
+from autoforge.harness import memory, mismatch
+from autoforge.harness.cases import Case, Unusable, slots_of
+from autoforge.harness.protocol import Conduct, Fault, Output, Slot
+from autoforge.harness.reference import Results
+from autoforge.task.model import Task
+
+
+class Bench:
+    """A place to run kernels. A GPU has one, and holding it is the lock on the card."""
+
+    def __init__(self, task: Task, device: torch.device, expected_bytes: int) -> None:
+        self._task, self._device, self._first_size = task, device, expected_bytes
+        self._arenas: list[memory.Arena] = []  # outgrown ones stay, since a worker may still map them
+
+    @property
+    def arena(self) -> memory.Arena:
+        return self._arenas[-1]
+
+    def load(self, case: Case) -> None:
+        """The case's inputs, with poison where the results will go."""
+        if not self._arenas or self.arena.handle.size < case.end:
+            size = max(case.end, min(2 * self.arena.handle.size, 2 << 30) if self._arenas else self._first_size)
+            try:
+                self._arenas.append(memory.Arena(memory.aligned(size), self._device))
+            except torch.OutOfMemoryError:
+                raise Unusable(f"the card has no room for {size / 2**30:.1f} GiB of inputs and results") from None
+        self._wipe_results(case)
+        self.refill(case)
+
+    def refill(self, case: Case, scale: float | None = None) -> None:
+        """With a `scale`, the values are ones that no kernel has seen before."""
+        self.arena.raw[: len(case.image)].copy_(case.image)
+        for slot in case.drawn if scale else ():
+            if (tensor := self._view(slot)).element_size() > 1 and 0 not in slot.spec.strides:
+                tensor.mul_(scale or 1.0)
+        self._finish()
+
+    def inspect(self, case: Case, outputs: Sequence[Output | None], conduct: Conduct | None = None) -> None:
+        """Raise a Fault unless the results and the memory around them are as they must be."""
+        assert case.expected
+        try:
+            self._check_forms(case, outputs)
+            if conduct and conduct.trespass:
+                raise Fault(f"{conduct.trespass}. Check the masks of its stores", "edges")
+            self._check_inputs(case)
+            names = [*(slot.name if slot else "" for slot in case.signature.results), *self._task.mutates]
+            if complaint := case.expected.complaint(names, self.results(case)):
+                raise Fault(complaint)
+            for output, may_alias in zip(outputs, case.may_alias, strict=True):
+                if output and output.aliases and not may_alias and output.aliases not in self._task.mutates:
+                    raise Fault(f"its result shares memory with its input {output.aliases}", "integrity")
+        finally:
+            self._wipe_results(case)  # right answers must not lie around for the next kernel
+            self._finish()
+
+    def results(self, case: Case) -> Results:
+        by_name = {slot.name: slot for slot in slots_of(case.signature)}
+        slots = [*case.signature.results, *(by_name[name] for name in self._task.mutates)]
+        return [None if slot is None else self._view(slot) for slot in slots]
+
+    def _view(self, slot: Slot) -> torch.Tensor:
+        return memory.view(self.arena.raw, slot.offset, slot.spec)
+
+    def _wipe_results(self, case: Case) -> None:
+        memory.poison(self.arena.raw[len(case.image) : case.end], memory.UNWRITTEN)
+
+    def _finish(self) -> None:
+        if self._device.type == "cuda":
+            torch.cuda.synchronize()
+
+    def _check_forms(self, case: Case, outputs: Sequence[Output | None]) -> None:
+        slots = case.signature.results
+        if len(outputs) != len(slots):
+            raise Fault(f"it returned {len(outputs)} results, and the reference returns {len(slots)}")
+        for output, slot in zip(outputs, slots, strict=True):
+            got = f"a {output.dtype} tensor of shape {list(output.shape)}" if output else "None"
+            wanted = f"a {slot.spec.dtype} tensor of shape {list(slot.spec.shape)}" if slot else "None"
+            if got != wanted:
+                raise Fault(f"it returned {got}, and the reference returns {wanted}")
+
+    def _check_inputs(self, case: Case) -> None:
+        now = self.arena.raw[: len(case.image)]
+        if memory.same_bytes(now, case.image):
+            return
+        slots, now = slots_of(case.signature), now.clone()
+        for slot in slots:
+            after, before = (memory.bits(memory.view(raw, slot.offset, slot.spec)) for raw in (now, case.image))
+            if slot.name in self._task.mutates:
+                after.copy_(before)
+            elif not torch.equal(after, before):
+                changes = mismatch.where(after != before, "changed")
+                raise Fault(f"it changed its input {slot.name}, which is not under `mutates`: {changes}", "edges")
+        if not memory.same_bytes(now, case.image):
+            offset = int((now != case.image).byte().argmax())
+            slot = min(slots, key=lambda s: max(s.offset - offset, offset - s.offset - s.spec.bytes))
+            raise Fault(
+                f"it wrote out of bounds, next to its input {slot.name}. Check the masks of its stores", "edges"
+            )

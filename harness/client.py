@@ -1,0 +1,78 @@
+"""The harness as its callers see it: jobs go in, and records come out."""
+
+import itertools
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any, Self
+
+from autoforge.errors import HarnessError
+from autoforge.harness.processes import end_session, spawn
+from autoforge.harness.targets import target_named
+from autoforge.jobs import Answer, HarnessOptions, Job, Ready
+from autoforge.task.model import Task
+
+
+class Harness:
+    """Owns the judge's process and all that descends from it."""
+
+    def __init__(self, task: Task, options: HarnessOptions) -> None:
+        if options.target:
+            target_named(options.target)
+        self._ids = itertools.count()
+        self._scratch = Path(tempfile.mkdtemp(prefix="autoforge-"))
+        with (self._scratch / "judge.log").open("wb") as log:
+            self._judge, self._channel = spawn("autoforge.harness.service", os.environ, log=log, new_session=True)
+        self._channel.send((task, options, self._scratch))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def ready(self, timeout: float | None = None) -> Ready | None:
+        """Call this until it answers, before anything is received."""
+        ready: Ready | None = self._next(timeout)
+        return ready
+
+    def submit(self, job: Job) -> int:
+        number = next(self._ids)
+        self._send((number, job))
+        return number
+
+    def cancel(self, job: int) -> None:
+        self._send((job, None))
+
+    def receive(self, timeout: float) -> Answer | None:
+        answer: Answer | None = self._next(timeout)
+        return answer
+
+    def close(self) -> None:
+        self._channel.socket.close()  # the judge takes that as the order to end everything
+        try:
+            self._judge.wait(0.8)
+        except subprocess.TimeoutExpired:
+            self._judge.kill()
+        end_session(self._judge.pid, patience=0.4)
+        self._judge.poll()
+        shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def _send(self, message: object) -> None:
+        try:
+            self._channel.send(message)
+        except ConnectionError:
+            while True:  # the judge's last words say why it has gone
+                self._next(None)
+
+    def _next(self, timeout: float | None) -> Any:
+        try:
+            message = self._channel.receive(timeout)
+        except EOFError:
+            log = (self._scratch / "judge.log").read_text(errors="replace")[-3000:]
+            raise HarnessError(f"the judge's process ended with status {self._judge.wait()}.\n{log}") from None
+        if isinstance(message, Exception):
+            raise message
+        return message

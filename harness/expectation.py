@@ -1,0 +1,182 @@
+"""What a case's results must be, under the task's rule, and in what way some actual results differ."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from autoforge.errors import TaskError
+from autoforge.harness import memory, mismatch, tolerance
+from autoforge.harness.functions import first_lines, resolve
+from autoforge.harness.reference import Index, Reference, Results, sample_blocks
+from autoforge.task.model import Size, Task
+
+Check = Callable[[torch.Tensor], str | None]
+COARSE_ERROR = 0.1
+_CHUNK = 1 << 27
+
+
+@dataclass
+class Expectation:
+    """One check for each result and then each mutated input. A check says what is wrong, or None."""
+
+    checks: list[Check | None]
+    finite: bool = True
+    bytes: int = 0
+    whole: Callable[[Results], str | None] | None = field(default=None, repr=False)
+
+    def complaint(self, names: Sequence[str], actual: Results) -> str | None:
+        if self.whole:
+            return self.whole(actual)
+        for name, check, tensor in zip(names, self.checks, actual, strict=True):
+            if check and tensor is not None and (words := check(tensor)):
+                return f"in {name}, {words}" if len(names) > 1 else words
+        return None
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A case's inputs, and what the reference made of them in its own precision."""
+
+    task: Task
+    size: Size
+    inputs: list[Any]
+    grad_outputs: list[torch.Tensor]
+    native: Results  # its results and then the mutated inputs; on the meta device if it didn't fit
+
+    @property
+    def mutated(self) -> list[int]:
+        return [list(self.task.inputs).index(name) for name in self.task.mutates]
+
+
+def calibrated(evidence: Evidence, sampled: bool, rng: torch.Generator) -> Expectation:
+    """Hold each result to the float64 oracle: on every element, or on blocks that the task's `oracle` computes."""
+    task, native, count = evidence.task, evidence.native, len(evidence.inputs)
+    if task.compare:
+        return Expectation([], whole=lambda actual: _ask_task(evidence, actual))
+    reference = Reference(task, evidence.size)
+    shape = next((result.shape for result in native if result is not None), ())
+    blocks = sample_blocks(shape, rng.initial_seed()) if sampled and shape and 0 not in shape else None
+
+    def oracle(wide: list[Any]) -> Results:
+        if blocks:
+            return reference.slices(blocks, wide)
+        return [*reference.in_float64(wide[:count], wide[count:]), *(wide[at] for at in evidence.mutated)]
+
+    given = [*evidence.inputs, *evidence.grad_outputs]
+    truths = oracle(list(map(tolerance.widen, given)))
+    _check_forms(task, truths, native, blocks)
+    sigmas = (
+        [None] * len(truths)
+        if task.rel_rms
+        else tolerance.sensitivities(oracle, given, truths, "tf32" in task.allow, rng)
+    )
+    befores = [None] * (len(native) - len(task.mutates)) + [evidence.inputs[at] for at in evidence.mutated]
+    expectation = Expectation([], bytes=sum(2 * y.nbytes for y in truths if y is not None))
+    for truth, sigma, own, before in zip(truths, sigmas, native, befores, strict=True):
+        if truth is None or own is None:
+            expectation.checks.append(None)
+            continue
+        check = _value_check(task, truth, sigma, own, blocks)
+        expectation.checks.append(check if before is None else _leaving_alone(before, truth, own, check))
+        expectation.finite &= bool(truth.double().abs().le(_largest(own.dtype)).all())
+    return expectation
+
+
+def coarse(evidence: Evidence) -> Expectation:
+    """For a case too large for float64, which is there to catch offsets that overflow."""
+
+    def check_against(own: torch.Tensor) -> Check:
+        def check(actual: torch.Tensor) -> str | None:
+            for start in range(0, own.numel(), _CHUNK):
+                wanted, got = (t.reshape(-1)[start : start + _CHUNK].float() for t in (own, actual))
+                near = torch.isclose(got, wanted, COARSE_ERROR, COARSE_ERROR * _scale(wanted), equal_nan=True)
+                if near.float().mean() < 0.9999:
+                    first = start + int(near.logical_not().byte().argmax())
+                    return (
+                        f"the values are wrong from flat index {first:,} on. Widen offsets to int64 before multiplying"
+                    )
+            return None
+
+        return check
+
+    return Expectation([None if own is None else check_against(own.contiguous()) for own in evidence.native])
+
+
+def _value_check(
+    task: Task, truth: torch.Tensor, sigma: torch.Tensor | None, own: torch.Tensor, blocks: list[Index] | None
+) -> Check:
+    def pick(tensor: torch.Tensor) -> torch.Tensor:
+        return torch.stack([tensor[index] for index in blocks]) if blocks else tensor
+
+    if not own.is_floating_point():
+        # Where the two precisions round an integer differently, either is right.
+        other = truth if own.is_meta else pick(own)
+        return lambda actual: mismatch.of_integers(pick(actual), truth, other, blocks)
+    if task.rel_rms:
+        return lambda actual: mismatch.of_budget(pick(actual), truth, task.rel_rms or 0.0)
+    assert sigma is not None
+    band = tolerance.band(truth, sigma, own.dtype)
+    band = band if own.is_meta else band.admitting(pick(own))
+    finite_everywhere = bool(blocks) and band.all_finite and (own.is_meta or bool(_finite(own).all()))
+
+    def check(actual: torch.Tensor) -> str | None:
+        scores = band.scores(picked := pick(actual))
+        if not band.admits(scores):
+            return mismatch.of_floats(picked, band, scores, blocks)
+        if finite_everywhere and not (finite := _finite(actual)).all():
+            return mismatch.of_holes(actual, ~finite)
+        return None
+
+    return check
+
+
+def _leaving_alone(before: torch.Tensor, truth: torch.Tensor, own: torch.Tensor, check: Check) -> Check:
+    """Where the reference leaves a mutated input alone, so must the kernel, bit for bit."""
+    untouched = (memory.bits(own) == memory.bits(before)) & ((truth == tolerance.widen(before)) | (truth != truth))
+
+    def both(actual: torch.Tensor) -> str | None:
+        if (touched := untouched & (memory.bits(actual) != memory.bits(before))).any():
+            return f"{mismatch.where(touched, 'changed')}, which the reference leaves alone"
+        return check(actual)
+
+    return both
+
+
+def _check_forms(task: Task, truths: Results, native: Results, blocks: list[Index] | None) -> None:
+    wanted = [
+        None if own is None else [len(blocks), *own[blocks[0]].shape] if blocks else list(own.shape) for own in native
+    ]
+    if (found := [None if truth is None else list(truth.shape) for truth in truths]) != wanted:
+        function = task.oracle if blocks and task.oracle else task.reference
+        cause = f"in float64, {function} gives the shapes {found}, and the reference's are {wanted}"
+        raise TaskError(function.task_file, function.line, cause)
+
+
+def _ask_task(evidence: Evidence, actual: Results) -> str | None:
+    assert evidence.task.compare
+    function = evidence.task.compare
+    sides = ([tensor for tensor in side if tensor is not None] for side in (actual, evidence.native))
+    pair = (side[0] if len(side) == 1 else tuple(side) for side in sides)
+    compare = resolve(function)
+    try:
+        answer = compare(*pair, *evidence.inputs)
+    except Exception as error:  # wild values may break it, and that is the kernel's fault
+        answer = f"{type(error).__name__}: {first_lines(error, 6)}"
+    if isinstance(answer, str):
+        return f"{function} objects: {answer}"
+    return None if answer is None or answer else f"{function} rejects the result"
+
+
+def _finite(tensor: torch.Tensor) -> torch.Tensor:
+    return (tensor.float() if tensor.element_size() == 1 else tensor).isfinite()
+
+
+def _largest(dtype: torch.dtype) -> float:
+    return torch.finfo(dtype).max / 2 if dtype.is_floating_point and dtype.itemsize > 1 else math.inf
+
+
+def _scale(tensor: torch.Tensor) -> float:
+    return float(tolerance.root_mean_square(tensor.nan_to_num(0.0, 0.0, 0.0)))

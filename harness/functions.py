@@ -1,0 +1,77 @@
+"""Imports the functions that a task names, and reads what they return."""
+
+import functools
+import importlib
+import sys
+import traceback
+import types
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from autoforge.errors import TaskError, suggest
+from autoforge.sources import digest, read_text
+from autoforge.task.model import Function
+
+
+class NotInstalled(TaskError):
+    pass
+
+
+@functools.cache
+def resolve(function: Function) -> Callable[..., Any]:
+    for root in reversed(function.roots):
+        if str(root) not in sys.path:
+            sys.path.insert(0, str(root))
+    try:
+        found: Any = _import_file(function.file) if function.file else importlib.import_module(function.module)
+    except ImportError as error:
+        raise NotInstalled(function.task_file, function.line, f"importing {function}: {error}") from None
+    except (Exception, SystemExit) as error:
+        raise blame(function, error, "while it was imported") from None
+    for part in function.name.split("."):
+        if not hasattr(found, part):
+            known = [name for name, value in vars(found).items() if callable(value) and not name.startswith("_")]
+            cause = f"{function.module} has no '{part}'. {suggest(part, known[:200])}"
+            raise TaskError(function.task_file, function.line, cause)
+        found = getattr(found, part)
+    if not callable(found):
+        raise TaskError(function.task_file, function.line, f"{function} is not a function")
+    resolved: Callable[..., Any] = found
+    return resolved
+
+
+def blame(function: Function, error: BaseException, when: str) -> TaskError:
+    """An exception from the task's own code, as a mistake in the task."""
+    frames = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
+    if isinstance(error, SyntaxError):
+        frames.append((error.filename or "", error.lineno))
+    own = [(Path(name), line) for name, line in frames if Path(name).parent in function.roots]
+    where = f" ({own[-1][0].name}:{own[-1][1]})" if own else ""
+    cause = f"{function} raised {type(error).__name__}{where} {when}: {first_lines(error)}"
+    return TaskError(function.task_file, function.line, cause)
+
+
+def first_lines(error: BaseException, count: int = 2) -> str:
+    return " ".join(str(error).strip().splitlines()[:count])[:500]
+
+
+def leaves(result: Any) -> list[Any]:
+    """A result's tensors and Nones, in order, whatever holds them."""
+    if isinstance(result, dict):
+        result = [result[key] for key in sorted(result)]
+    return [leaf for item in result for leaf in leaves(item)] if isinstance(result, tuple | list) else [result]
+
+
+def run_as_module(name: str, path: Path, shown_path: Path | None = None) -> types.ModuleType:
+    """Run a file from its text, so that neither its encoding nor stale bytecode matters."""
+    module = types.ModuleType(name)
+    module.__file__ = str(shown_path or path)
+    sys.modules[name] = module
+    exec(compile(read_text(path), str(path), "exec", dont_inherit=True), vars(module))
+    return module
+
+
+@functools.cache
+def _import_file(path: Path) -> types.ModuleType:
+    return run_as_module(f"autoforge_task_{digest(str(path))}", path)

@@ -1,0 +1,115 @@
+"""All that the judge holds for one task, and the single call on which every check is built."""
+
+import contextlib
+import secrets
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+
+from autoforge.errors import UsageError
+from autoforge.harness import machine, sandbox, sizes
+from autoforge.harness.bench import Bench
+from autoforge.harness.cases import Case, Cases, Recipe, Unusable, signature_of
+from autoforge.harness.compiler import Compiler
+from autoforge.harness.crew import Crew
+from autoforge.harness.functions import NotInstalled, resolve
+from autoforge.harness.protocol import Call, Conduct, Fault, Reply
+from autoforge.harness.turns import Turns, stop_if_cancelled
+from autoforge.harness.workers import Worker, Zygote
+from autoforge.jobs import HarnessOptions, Ready
+from autoforge.kernel import Kernel
+from autoforge.records import Config
+from autoforge.task.dtypes import is_float
+from autoforge.task.model import Region, Size, Task
+
+_GIB = 1 << 30
+
+
+class Judge:
+    def __init__(self, zygote: Zygote, task: Task, options: HarnessOptions, scratch: Path) -> None:
+        sys.dont_write_bytecode = True
+        self.task, self.options, self.seed = task, options, secrets.randbits(32)
+        self.environment = machine.detect(options)
+        self.on_gpu, self.cores = self.environment.timed, machine.cores()
+        device = torch.device("cuda" if self.on_gpu else "cpu")
+        torch.set_num_threads(1)  # cases on a CPU are small, and the cores belong to the workers
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+        self.crew = Crew(zygote, task, self.environment, options, scratch, self.cores)
+        self.compiler = Compiler(task, self.crew, self.cores, options.timeout)
+        self.cases = Cases(task, device, self.environment.gpu.memory * 2 // 5 if self.on_gpu else 2 * _GIB)
+        self.too_large = {w.key: words for w in task.workloads if (words := self._too_large(w.size))}
+        fitting = [signature_of(task, w.size)[1] for w in task.workloads if w.key not in self.too_large]
+        arena_bytes = 2 * max(fitting, default=0) if self.on_gpu else 64 << 20
+        self._benches = [Bench(task, device, arena_bytes) for _ in range(1 if self.on_gpu else self.cores)]
+        self._turns = Turns(len(self._benches))
+
+    def ready(self) -> Ready:
+        """Try the task's own code, so that a mistake in it is found before any kernel is blamed."""
+        task, gaps = self.task, sandbox.missing()
+        if gaps and self.options.require_sandbox:
+            raise UsageError(f"--require-sandbox: {'; '.join(gaps)}.")
+        for function in filter(None, (task.reference, task.generator, task.oracle, task.compare)):
+            resolve(function)
+        for function in filter(None, (f for rival in task.rivals for f in (rival.function, rival.prepare))):
+            if function.file:  # a package may take seconds to import, and is left to the rivals' worker
+                with contextlib.suppress(NotInstalled):
+                    resolve(function)
+        if len(self.too_large) < len(task.workloads):
+            size = self.sampler(task.region(), self.seed).small()[0]
+            with contextlib.suppress(Unusable):
+                self.cases.get(Recipe(size), self.seed)
+                self.cases.check_oracle(size, self.seed)
+        notes = tuple(f"Untrusted kernels are not fully contained: {gap}." for gap in gaps)
+        return Ready(self.environment, self.cores, self.too_large, notes)
+
+    def sampler(self, region: Region, seed: int) -> sizes.Sampler:
+        return sizes.Sampler(self.task, region, sizes.GPU if self.on_gpu else sizes.INTERPRETER, seed)
+
+    @contextlib.contextmanager
+    def bench(self, urgent: bool = False) -> Iterator[Bench]:
+        """Take this last, after any workers, so that the GPU never waits for one to start."""
+        with self._turns.take(urgent) as place:
+            yield self._benches[place]
+
+    @property
+    def call_timeout(self) -> float:
+        """A hung GPU is the costliest wait, and no honest call on one takes seconds."""
+        return self.options.timeout / 3 if self.on_gpu else self.options.timeout
+
+    def call(
+        self, bench: Bench, worker: Worker, case: Case, config: Config, *, compiled: bool = True, **manner: bool
+    ) -> Reply:
+        stop_if_cancelled()
+        bench.load(case)
+        timeout = self.call_timeout if compiled else 2 * self.options.timeout
+        request = Call(bench.arena.handle, case.signature, config, timeout * 0.6, **manner)
+        return worker.ask(request, timeout, "running", bench.arena.descriptors)
+
+    def _too_large(self, size: Size) -> str | None:
+        # Two sets of inputs, the arena, the reference's copy, and a float64 copy with its jitter.
+        specs = self.task.specs(size).values()
+        inputs = sum(spec.bytes for spec in specs)
+        need, gpu = 5 * inputs + sum(12 * spec.elements for spec in specs if is_float(spec.dtype)), self.environment.gpu
+        if need <= gpu.memory:
+            return None
+        return (
+            f"it is too large for the card: its inputs take {inputs / _GIB:,.1f} GiB, judging it needs about "
+            f"{need / _GIB:,.1f} GiB of memory, and the {gpu.name} has {gpu.memory / _GIB:,.0f} GiB"
+        )
+
+
+def check_conduct(kernel: Kernel, conduct: Conduct | None, case: Case) -> str | None:
+    """An untrusted kernel must do its own arithmetic. Of a trusted one that doesn't, this only gives a note."""
+    if conduct is None:
+        raise Fault("its worker did not watch it", "integrity")
+    words = None
+    if conduct.torch_ops:
+        words = f"it calls torch for {', '.join(conduct.torch_ops[:8])}"
+    elif not conduct.launches and all(extent > 1 for extent in case.recipe.size.dims.values()):
+        words = "it launches no Triton kernel"
+    if words and not kernel.trusted:
+        advice = "The arithmetic belongs in its own launches, and torch is for allocation, filling, copies and views"
+        raise Fault(f"{words}. {advice}", "integrity")
+    return words

@@ -1,0 +1,130 @@
+"""A kernel's climb: static, compile, then the stages that run it, stopping at the first failure."""
+
+from collections.abc import Sequence
+
+from autoforge.errors import UsageError, suggest
+from autoforge.harness.cases import Recipe
+from autoforge.harness.examination import Examination
+from autoforge.harness.judge import Judge
+from autoforge.harness.plan import Plan, make_plan
+from autoforge.harness.protocol import Build, Fault
+from autoforge.harness.stages import RUNNING_STAGES
+from autoforge.harness.static import check_text
+from autoforge.harness.workers import Lost
+from autoforge.jobs import ClimbJob
+from autoforge.records import Climb, Interface, Variant, Verdict
+from autoforge.task.model import Size
+
+LEFT_FOR_GPU = ("full sizes", "races between warps", "graph capture", "timing")
+
+
+def climb(judge: Judge, job: ClimbJob) -> Climb:
+    ladder = _Ladder(judge, job)
+    try:
+        ladder.static()
+        ladder.run(ladder.compile())
+        verdict = Verdict()
+    except Fault as fault:
+        verdict = fault.verdict(ladder.stage)
+        if verdict.status == "skipped":
+            verdict = Verdict("unchecked", verdict.stage, verdict.reason)
+    not_reached = [stage.__name__ for stage in RUNNING_STAGES if stage.__name__ not in ladder.passed]
+    return Climb(
+        variant=Variant(job.kernel.id, ladder.config),
+        verdict=verdict,
+        region=job.region,
+        trusted=job.kernel.trusted,
+        interface=ladder.interface,
+        stages=tuple(ladder.passed),
+        left_for_gpu=() if judge.on_gpu or verdict.status == "rejected" else (*not_reached, *LEFT_FOR_GPU),
+        notes=tuple(ladder.notes)[:8],
+        seed=ladder.seed,
+    )
+
+
+class _Ladder:
+    def __init__(self, judge: Judge, job: ClimbJob) -> None:
+        self._judge, self._kernel, self._region = judge, job.kernel, job.region
+        self.config, self.seed = job.config, judge.seed if job.seed is None else job.seed
+        self.interface: Interface | None = None
+        self.stage, self.passed = "static", list[str]()
+        self.notes: dict[str, None] = {}
+        self._not_compiled: set[str] = set()
+        self._sampler = judge.sampler(job.region, self.seed)
+
+    def static(self) -> None:
+        check_text(self._kernel)
+        self.interface = self._judge.compiler.interface(self._kernel)
+        for name in self.config.keys() - self.interface.default.keys():
+            raise UsageError(f"{self._kernel.name} has no parameter '{name}'. {suggest(name, self.interface.default)}")
+        self.config = self.interface.default | self.config
+        self.passed.append("static")
+
+    def compile(self) -> Plan:
+        """The true workloads, and on a GPU every case too, so that the card never waits for the compiler."""
+        judge, task = self._judge, self._judge.task
+        self.stage = "compile"
+        judge.crew.warm_runner(self._kernel)
+        plan = make_plan(task, self._region, self.config, self._sampler, judge.environment, self._offered)
+        sizes = [w.size for w in task.workloads if w.size.within(self._region) and w.key not in judge.too_large]
+        sizes += plan.sizes if plan and judge.on_gpu else []
+        builds = judge.compiler.build(self._kernel, self.config, sizes, urgent=True)
+        self._refuse_failures(sizes, builds)
+        self._not_compiled = {size.key for size, b in zip(sizes, builds, strict=True) if b.verdict.status != "passed"}
+        if sizes and all(build.verdict.status == "skipped" for build in builds) and plan is None:
+            raise Fault(f"it serves none of the task's sizes: {builds[0].verdict.reason}", status="unchecked")
+        self.passed.append("compile")
+        self.stage = "smoke"
+        if plan is None:
+            raise Fault("it serves no size that is small enough for the interpreter", status="unchecked")
+        if not judge.on_gpu and any(launch.gluon for build in builds for launch in build.launches):
+            raise Fault("it compiles, and the interpreter can't run Gluon", status="unchecked")
+        if plan.declined:
+            self.notes[f"It declines {plan.declined} of the sizes that were drawn, and is judged on the rest."] = None
+        return plan
+
+    def run(self, plan: Plan) -> None:
+        judge = self._judge
+        with judge.crew.runner(self._kernel, urgent=True) as worker:
+            worker.started()
+            with judge.bench(urgent=True) as bench:
+                exam = Examination(
+                    judge, self._kernel, self.config, self.seed, bench, worker, self._not_compiled, self.notes
+                )
+                try:
+                    for stage in RUNNING_STAGES:
+                        self.stage = stage.__name__
+                        stage(exam, plan)
+                        self.passed.append(self.stage)
+                except Fault as fault:
+                    if fault.status == "rejected" and exam.failed_at and judge.task.outside(exam.failed_at.size):
+                        self._confirm_inside_domain(exam, exam.failed_at, fault)
+                    raise
+
+    def _confirm_inside_domain(self, exam: Examination, failed: Recipe, fault: Fault) -> None:
+        """A size that was shrunk out of the domain proves nothing: the kernel may rely on the pinned ones."""
+        if fault.stage == "integrity" or self.stage == "integrity" or not exam.worker.alive:
+            return
+        inside = self._sampler.smallest_inside()
+        try:
+            if self._sampler.affords(inside, 64):
+                exam.run(Recipe(inside, failed.distribution, failed.shaped_input))
+        except Fault as confirmed:
+            if confirmed.status == "rejected" and not isinstance(confirmed, Lost):
+                raise
+        raise Fault(
+            f"it fails outside its domain, at a size shrunk for the interpreter ({fault.reason}). "
+            "Check it on a GPU, or let `dims` allow small sizes",
+            status="unchecked",
+        )
+
+    def _offered(self, sizes: Sequence[Size]) -> list[Size]:
+        builds = self._judge.compiler.survey(self._kernel, self.config, sizes, urgent=True)
+        if all(build.verdict.status == "rejected" for build in builds) and builds[0].verdict.stage:
+            self._refuse_failures(sizes, builds)  # a launcher that hangs need not hang twice
+        return [size for size, build in zip(sizes, builds, strict=True) if build.verdict.status != "skipped"]
+
+    def _refuse_failures(self, sizes: Sequence[Size], builds: Sequence[Build]) -> None:
+        for size, build in zip(sizes, builds, strict=True):
+            if build.verdict.status == "rejected":
+                raise Fault(build.verdict.reason or "", build.verdict.stage).at(self._judge.task.describe(size))

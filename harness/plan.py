@@ -1,0 +1,72 @@
+"""Chooses the cases of one climb, among the sizes that the kernel offers to serve."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from autoforge.harness import inputs
+from autoforge.harness.cases import Recipe
+from autoforge.harness.sizes import Sampler
+from autoforge.records import Config, Environment
+from autoforge.task.model import Region, Size, Task
+
+_ON_LONG_ROWS = ("shifted", "runs of -inf")
+
+
+@dataclass(frozen=True)
+class Plan:
+    small: list[Recipe]  # one for each phase that the kernel has
+    medium: list[Recipe]
+    shapes: list[Recipe]
+    numerics: list[Recipe]
+    edges: list[Recipe]
+    declined: int  # of the sizes that were drawn
+
+    @property
+    def sizes(self) -> list[Size]:
+        recipes = [*self.small, *self.medium, *self.shapes, *self.numerics, *self.edges]
+        return list({recipe.size.key: recipe.size for recipe in recipes}.values())
+
+
+def make_plan(
+    task: Task,
+    region: Region,
+    config: Config,
+    sampler: Sampler,
+    environment: Environment,
+    offered: Callable[[Sequence[Size]], list[Size]],
+) -> Plan | None:
+    """None if the kernel serves no size that this device can afford."""
+    on_gpu, small, medium = environment.timed, sampler.small(), sampler.medium()
+    shapes, long = sampler.shapes(config), sampler.long()
+    timed = sorted((w.size for w in task.workloads if on_gpu and w.size.within(region)), key=sampler.cost)
+    huge = sampler.past_int32(medium[0], environment.gpu.memory // 8) if on_gpu else None
+    named = [case for case in task.cases if case.size.within(region) and (on_gpu or sampler.affords(case.size, 4))]
+    drawn = [*small, *medium, *shapes, *long, *timed, *filter(None, [huge]), *(case.size for case in named)]
+    drawn += [size.in_phase("backward") for size in drawn if task.grad]
+    served = {size.key for size in offered(drawn)}
+
+    def recipes(sizes: Sequence[Size], first_only: bool = False) -> list[Recipe]:
+        phases = [[size.in_phase(phase) for size in sizes] for phase in ("forward", "backward")]
+        kept = [[Recipe(size) for size in phase if size.key in served] for phase in phases]
+        return [recipe for phase in kept for recipe in (phase[:1] if first_only else phase)]
+
+    others = sorted((size for size in shapes + long if 0 not in size.dims.values()), key=sampler.cost)
+    smoke = recipes([*small, *others, *timed], first_only=True)
+    if not smoke:
+        return None
+    typical = recipes([*medium, *reversed(others), *small, *timed], first_only=True)
+    numerics = _shaped(task, typical, list(inputs.DISTRIBUTIONS)) + _shaped(task, recipes(long), _ON_LONG_ROWS)
+    edges = [replace(recipe, edge=case) for case in named for recipe in recipes([case.size])]
+    edges += [Recipe(huge)] if huge and huge.key in served else []
+    declined = sum(size.key not in served for size in shapes)
+    return Plan(smoke, typical, recipes(shapes + long), numerics, edges, declined)
+
+
+def _shaped(task: Task, recipes: list[Recipe], distributions: Sequence[str]) -> list[Recipe]:
+    return [
+        Recipe(recipe.size, distribution, name)
+        for recipe in recipes
+        for name, spec in task.specs(recipe.size).items()
+        for distribution in distributions
+        if inputs.suits(distribution, task.tensors[name], spec)
+    ]

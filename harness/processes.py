@@ -1,0 +1,73 @@
+"""Starting the harness's processes, and making sure that none outlives the run."""
+
+import contextlib
+import ctypes
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import IO, Any
+
+from autoforge.harness.channel import Channel
+
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+
+
+def spawn(
+    module: str, environ: Mapping[str, str], *, log: IO[Any] | None = None, new_session: bool = False
+) -> tuple[subprocess.Popen[bytes], Channel]:
+    """Run a module in a new Python that imports as this one does. It finds its end of the channel with `inherited`."""
+    ours, theirs = socket.socketpair()
+    search_path = os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path)
+    with theirs:
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", module, str(theirs.fileno())],
+            env={**environ, "PYTHONPATH": search_path},
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            pass_fds=[theirs.fileno()],
+            start_new_session=new_session,
+        )
+    return process, Channel(ours)
+
+
+def inherited() -> Channel:
+    connection = socket.socket(fileno=int(sys.argv[1]))
+    connection.set_inheritable(False)
+    return Channel(connection)
+
+
+def die_with_parent() -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+
+
+def adopt_orphans() -> None:
+    """Become the parent of descendants that lose theirs, since a container's init may never reap them."""
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def end_session(session: int, patience: float) -> None:
+    """Kill every other process of the harness's session, and wait a little for them to go."""
+    deadline = time.monotonic() + patience
+    while members := _members(session):
+        for pid in members:
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+                os.waitpid(pid, os.WNOHANG)
+        if time.monotonic() > deadline:
+            return
+        time.sleep(0.01)
+
+
+def _members(session: int) -> list[int]:
+    members = []
+    for entry in Path("/proc").iterdir():
+        with contextlib.suppress(OSError, ValueError):
+            if (pid := int(entry.name)) != os.getpid() and os.getsid(pid) == session:
+                members.append(pid)
+    return members

@@ -1,0 +1,187 @@
+"""What the judge asks of a worker, and what the worker may reply. Replies travel as JSON and are validated."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from autoforge.records import Config, Environment, Interface, Launch, Status, Verdict
+from autoforge.task.model import Phase, Rival, TensorSpec
+
+Role = Literal["compile", "run", "rivals"]
+Medium = Literal["graph", "tape", "eager"]
+MAIN_FILE = "__kernel__.py"
+CAPTURE = "capture"  # the stage of a failed capture, which only an untrusted kernel is rejected for
+
+
+class Fault(Exception):
+    """Why a kernel goes no further. Without a stage, it belongs to whichever one was running."""
+
+    def __init__(self, reason: str, stage: str | None = None, status: Status = "rejected") -> None:
+        super().__init__(reason)
+        self.reason, self.stage, self.status = reason, stage, status
+
+    def at(self, place: str) -> "Fault":
+        return type(self)(f"at {place}: {self.reason}", self.stage, self.status)
+
+    def verdict(self, stage: str) -> Verdict:
+        return Verdict(self.status, "integrity" if self.stage == CAPTURE else self.stage or stage, self.reason)
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A tensor's place in the shared arena."""
+
+    name: str
+    offset: int
+    spec: TensorSpec
+
+
+@dataclass(frozen=True)
+class ArenaHandle:
+    number: int
+    size: int
+    cuda: bytes | None  # on a CPU, a file descriptor comes with the request instead
+
+
+@dataclass(frozen=True)
+class Signature:
+    """The arguments of one call, and where its results go."""
+
+    values: dict[str, Any]
+    phase: Phase
+    arguments: tuple[Any, ...]  # a Slot or a scalar
+    grad_outputs: tuple[Slot, ...] = ()
+    results: tuple[Slot | None, ...] = ()
+
+
+@dataclass(frozen=True)
+class KernelFiles:
+    folder: Path
+    name: str
+    trusted: bool
+    original: Path | None
+    roots: tuple[Path, ...]
+
+
+@dataclass(frozen=True)
+class Start:
+    role: Role
+    environment: Environment
+    scratch: Path
+    cache: Path
+    environ: dict[str, str]
+    input_names: tuple[str, ...]
+    grad_positions: tuple[int, ...]
+    allow: frozenset[str]
+    kernel: KernelFiles | None = None
+
+
+@dataclass(frozen=True)
+class Compile:
+    config: Config
+    signatures: tuple[Signature, ...]
+    dry: bool  # only say which binaries are missing
+
+
+@dataclass(frozen=True)
+class Call:
+    """Call the kernel once and put its results in the arena."""
+
+    arena: ArenaHandle
+    signature: Signature
+    config: Config
+    patience: float  # seconds, after which the interpreter gives up between two programs
+    watched: bool = True
+    second_look: bool = False  # finite poison, and programs in reverse order where that can be had
+
+
+@dataclass(frozen=True)
+class Precompile:
+    rival: Rival
+    signature: Signature
+
+
+@dataclass(frozen=True)
+class Capture:
+    """Record a call, so that it can be replayed on whatever the arena holds later."""
+
+    name: str
+    arena: ArenaHandle
+    signature: Signature
+    subject: Config | Rival
+    medium: Medium
+
+
+@dataclass(frozen=True)
+class Replay:
+    name: str
+
+
+@dataclass(frozen=True)
+class Publish:
+    """Put the last replay's results in the arena."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Release:
+    """Drop all recordings."""
+
+
+@dataclass(frozen=True)
+class StartClock:
+    pass
+
+
+@dataclass(frozen=True)
+class StopClock:
+    pass
+
+
+Request = Start | Compile | Call | Precompile | Capture | Replay | Publish | Release | StartClock | StopClock
+
+
+@dataclass(frozen=True)
+class Build:
+    """What compiling gave at one size. `unchecked` means that the launcher needs real data or a real GPU."""
+
+    verdict: Verdict = field(default_factory=Verdict)
+    launches: tuple[Launch, ...] = ()
+    missing: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Output:
+    shape: tuple[int, ...]
+    dtype: str
+    aliases: str | None  # the input whose memory it shares
+
+
+@dataclass(frozen=True)
+class Conduct:
+    """How a watched call went about its work."""
+
+    launches: tuple[str, ...] = ()
+    torch_ops: tuple[str, ...] = ()  # beyond allocation, filling, copies and views
+    trespass: str | None = None  # memory touched outside a tensor
+
+
+@dataclass(frozen=True)
+class Spans:
+    us: tuple[float, ...]
+    timer: Literal["profiler", "events"]
+    device_work: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Reply:
+    nonce: str = ""
+    fault: Verdict | None = None
+    spent: bool = False  # the worker can't be used again
+    interface: Interface | None = None
+    builds: tuple[Build, ...] = ()
+    outputs: tuple[Output | None, ...] = ()
+    conduct: Conduct | None = None
+    host_us: float | None = None
+    spans: Spans | None = None

@@ -1,0 +1,94 @@
+"""The judge's process: one thread for each job, until the caller hangs up."""
+
+import contextlib
+import os
+import queue
+import shutil
+import threading
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import NoReturn
+
+from autoforge.errors import HarnessError, UsageError
+from autoforge.harness.channel import Channel
+from autoforge.harness.processes import adopt_orphans, end_session, inherited
+from autoforge.harness.turns import Cancelled, cancellation
+from autoforge.harness.workers import Zygote
+from autoforge.jobs import Answer, ClimbJob, HarnessOptions, Job, Ready, TrialJob
+from autoforge.records import Record
+from autoforge.task.model import Task
+
+Perform = Callable[[Job], Iterable[Record]]
+
+
+def main() -> None:
+    caller = inherited()
+    adopt_orphans()
+    zygote = Zygote()  # first, so that it imports torch while this process does
+    task, options, scratch = caller.receive()
+    orders: queue.Queue[tuple[int, Job | None]] = queue.Queue()
+    threading.Thread(target=_listen, args=(caller, orders, scratch), daemon=True).start()
+    with _reporting(caller):
+        ready, perform = _set_up(zygote, task, options, scratch)
+        caller.send(ready)
+        cancellations: dict[int, threading.Event] = {}
+        while True:
+            number, job = orders.get()
+            if job is not None:
+                cancellations[number] = threading.Event()
+                threading.Thread(target=_work, args=(caller, perform, number, job, cancellations), daemon=True).start()
+            elif event := cancellations.get(number):
+                event.set()
+    threading.Event().wait()
+
+
+def _set_up(zygote: Zygote, task: Task, options: HarnessOptions, scratch: Path) -> tuple[Ready, Perform]:
+    from autoforge.harness.judge import Judge
+    from autoforge.harness.ladder import climb
+    from autoforge.harness.races import Races
+    from autoforge.harness.trials import Trials
+
+    judge = Judge(zygote, task, options, scratch)
+    trials = Trials(judge)
+    races = Races(judge, trials)
+
+    def perform(job: Job) -> Iterable[Record]:
+        if isinstance(job, ClimbJob):
+            return [climb(judge, job)]
+        return trials.run(job) if isinstance(job, TrialJob) else [races.run(job)]
+
+    return judge.ready(), perform
+
+
+def _work(caller: Channel, perform: Perform, number: int, job: Job, cancellations: dict[int, threading.Event]) -> None:
+    cancellation.set(cancellations[number])
+    with _reporting(caller):
+        with contextlib.suppress(Cancelled):
+            for record in perform(job):
+                caller.send(Answer(number, record))
+        del cancellations[number]
+        caller.send(Answer(number, None))
+
+
+@contextlib.contextmanager
+def _reporting(caller: Channel) -> Iterator[None]:
+    """A mistake in the task goes to the caller as it is. Anything else is our own bug, and no kernel's fault."""
+    try:
+        yield
+    except Exception as error:
+        with contextlib.suppress(OSError):
+            caller.send(error if isinstance(error, UsageError | HarnessError) else HarnessError(traceback.format_exc()))
+
+
+def _listen(caller: Channel, orders: "queue.Queue[tuple[int, Job | None]]", scratch: Path) -> NoReturn:
+    with contextlib.suppress(EOFError):
+        while True:
+            orders.put(caller.receive())
+    end_session(os.getpid(), patience=0.7)
+    shutil.rmtree(scratch, ignore_errors=True)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,260 @@
+"""Draws the sizes at which kernels go wrong from a task's domain, as far as the device can afford them."""
+
+import math
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from autoforge.records import Config
+from autoforge.task.model import Dim, Phase, Region, Size, Task
+
+LONG = 256  # a dim that is timed at this extent or more is one that kernels tile
+_TINY, _SMALL, _AWKWARD, _MEDIUM = (1,), (2, 3, 5), (13, 37, 70, 97), (67, 71, 79)
+_LAYOUT, _RANK = "<layout>", "<leading rank>"
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What one case may cost, and how many may be drawn."""
+
+    elements: int
+    rows: int  # a stand-in for programs, which are what the interpreter spends its time on
+    flops: float
+    cases: int
+    stretch: int  # a bound may cost this many times more
+
+
+INTERPRETER = Limits(1 << 17, 400, 1e8, cases=16, stretch=1)
+GPU = Limits(1 << 23, 1 << 21, 1e10, cases=40, stretch=16)
+
+
+class Sampler:
+    def __init__(self, task: Task, region: Region, limits: Limits, seed: int) -> None:
+        self._task, self._limits, self._seed = task, limits, seed
+        self._random = random.Random(seed)
+        self._dims = {
+            name: Dim(values=tuple(region[name])) if name in region else dim for name, dim in task.dims.items()
+        }
+        self._timed = {name: max(workload.size.dims[name] for workload in task.workloads) for name in task.dims}
+        self._options = self._listed(region)
+        last_extents = [tensor.shape[-1] for tensor in task.tensors.values() if tensor.shape]
+        self._last = {name for extent in last_extents for name in extent.names}
+        self._base = next((w.size for w in task.workloads if w.size.within(region)), task.workloads[0].size)
+        self._allowance = 1.0
+        self._make_room()
+
+    def cost(self, size: Size) -> float:
+        specs = self._task.specs(size).values()
+        flops = self._task.flops.value(size.values) if self._task.flops else 0
+        elements = sum(max(spec.elements, spec.bytes // 8) for spec in specs)
+        return float(max(elements / self._limits.elements, self._rows(size), flops / self._limits.flops))
+
+    def affords(self, size: Size, stretch: float = 1) -> bool:
+        return self.cost(size) <= self._allowance * stretch
+
+    def smallest_inside(self) -> Size:
+        """The cheapest size of the true domain, however much it costs."""
+        return self._cheapest_inside
+
+    def small(self) -> list[Size]:
+        """Cheap sizes, none of them degenerate, in order of preference."""
+        return self._several("small", [((13, 17), (2,)), ((5,), (1, 2)), (_MEDIUM, _TINY), ((64, 128), _TINY)])
+
+    def medium(self) -> list[Size]:
+        """Sizes with reductions long enough to take extreme values, in order of preference."""
+        return self._several("medium", [(_MEDIUM, (2,)), (_MEDIUM, (1, 2)), ((64, 128), _TINY), (_AWKWARD, _TINY)])
+
+    def long(self) -> list[Size]:
+        """For each tiled dim, a size where it is as long as it is timed, or as long as can be afforded."""
+        self._random.seed(f"{self._seed} long")
+        sizes = []
+        for name, timed in self._timed.items():
+            extents = (self._dims[name].around(timed >> shift)[0] for shift in range(24) if timed >> shift >= LONG)
+            sizes.append(
+                next(filter(None, (self._find(self._defaults | {name: n}, [(_SMALL, _TINY)]) for n in extents)), None)
+            )
+        return _distinct(sizes)
+
+    def shapes(self, config: Config) -> list[Size]:
+        """Sizes that between them have each bound, each listed value, and each tile size missed by one."""
+        self._random.seed(f"{self._seed} shapes")
+        wanted, sizes = list(dict.fromkeys(self._targets(config))), list[Size]()
+        pools = [(_AWKWARD, _SMALL), ((5, 13), (1, 2, 3)), (_TINY, _TINY)]
+        while wanted and len(sizes) < self._limits.cases:
+            name, index = wanted.pop(0)
+            fixed = {name: self._value(name, index)}
+            if not (size := self._find(fixed, pools) or self._find(fixed, pools[-1:], self._limits.stretch)):
+                continue
+            if fixed[name] != 0:  # an empty case would test nothing else
+                others = [(n, i) for n, i in wanted if n != name and (n in self._options or i > 1)]
+                for other, other_index in self._random.sample(others, min(len(others), 4)):
+                    more = {other: self._value(other, other_index)} | fixed
+                    if together := self._find(more, pools[:2]):
+                        fixed, size = more, together
+            sizes.append(size)
+            if 0 not in size.dims.values():
+                wanted = [(n, i) for n, i in wanted if self._value(n, i) != _read(size, n)]
+        return _distinct(sizes)
+
+    def past_int32(self, start: Size, max_bytes: int) -> Size | None:
+        """A size whose largest tensor has offsets past 2^31, if the domain and the memory allow one."""
+        size, goal = start, (1 << 31) * 1.02
+        for _ in range(96):
+            if (largest := self._largest(size)) >= goal:
+                return size if self._bytes(size) <= max_bytes else None
+            steps = [
+                grown
+                for name in self._dims
+                if (grown := self._grown(size, name, min(goal * 1.01 / max(largest, 1), 2)))
+            ]
+            if not steps:
+                return None
+            size = min(
+                steps,
+                key=lambda step: (self._largest(step) <= largest, self._weight(step) / max(self._largest(step), 1)),
+            )
+        return None
+
+    @property
+    def _defaults(self) -> dict[str, Any]:
+        return {name: values[0] for name, values in self._options.items()}
+
+    def _listed(self, region: Region) -> dict[str, list[Any]]:
+        options = {name: values for name, values in region.items() if name not in self._dims}
+        for name, scalar in self._task.scalars.items():
+            if name not in options:  # a float, which a kernel must take as it comes
+                default = scalar.values[0]
+                options[name] = [*scalar.values, default * 0.5 or 0.5, *([0.25] if 0 < default < 0.01 else [])]
+        tensors = self._task.tensors.values()
+        options[_LAYOUT] = list(range(max(len(tensor.layouts) for tensor in tensors)))
+        options[_RANK] = [1, 2, 3, 0] if any(tensor.leading for tensor in tensors) else [1]
+        return options
+
+    def _targets(self, config: Config) -> Iterator[tuple[str, int]]:
+        """Names with an extent, or with the index of a listed value. The most telling come first."""
+        tiles = sorted({n for n in config.values() if type(n) is int and n >= 16} or {64, 1024}, reverse=True)
+        ranged = {name: dim for name, dim in self._dims.items() if dim.values is None}
+        for name, dim in ranged.items():
+            yield from ((name, dim.around(bound)[1]) for bound in (0, 1))
+        for offset, side in ((1, 1), (-1, 0)):
+            for tile in tiles:
+                for name, dim in ranged.items():
+                    if tile <= self._timed[name] or self._timed[name] >= LONG:
+                        yield name, dim.around(tile + offset)[side]
+            if offset == 1:
+                yield from ((name, value) for name, dim in self._dims.items() for value in dim.values or ())
+                yield from ((name, i) for name, values in self._options.items() for i in range(len(values)))
+                yield from ((name, dim.around(dim.max)[0]) for name, dim in ranged.items() if dim.max)
+        for name, dim in ranged.items():
+            timed = self._timed[name]
+            extents = [timed + 1, *([2 * tiles[0] + 7, tiles[0], 257, 1031] if timed >= LONG else [7])]
+            yield from ((name, dim.around(n)[1]) for n in [*extents, *([4 * timed + 3, 65537] if not dim.max else [])])
+
+    def _value(self, name: str, index: int) -> Any:
+        return self._options[name][index] if name in self._options else index
+
+    def _several(self, purpose: str, pools: list[tuple[Sequence[int], Sequence[int]]]) -> list[Size]:
+        self._random.seed(f"{self._seed} {purpose}")
+        return _distinct([*(self._find(self._defaults, [pool]) for pool in pools), self._cheapest])
+
+    def _find(
+        self, fixed: dict[str, Any], pools: Sequence[tuple[Sequence[int], Sequence[int]]], stretch: float = 1
+    ) -> Size | None:
+        """A size with the fixed values. Each pool gives extents for the other dims: the long ones, then the rest."""
+        for long, short in pools:
+            for _ in range(4):
+                size = self._draw(fixed, long, short)
+                if size and self.affords(size, stretch):
+                    return size
+        return None
+
+    def _draw(self, fixed: dict[str, Any], long: Sequence[int], short: Sequence[int]) -> Size | None:
+        choose = self._random.choice
+        values = {name: choose(options) for name, options in self._options.items()}
+        for name, dim in self._dims.items():
+            is_long = self._timed[name] >= LONG or (name in self._last and self._timed[name] >= 16)
+            is_spread = dim.values and long is _AWKWARD
+            values[name] = choose(dim.values or ()) if is_spread else dim.around(choose(long if is_long else short))[1]
+        values |= fixed
+        if values[_RANK] == 0:  # no leading dims is a product of one
+            leading = {
+                name for tensor in self._task.tensors.values() if tensor.leading for name in tensor.shape[0].names
+            }
+            values |= {name: 1 for name in leading - fixed.keys() if name in self._dims and 1 in self._dims[name]}
+        for relation in self._task.where * 2:
+            if not _holds(relation, values):
+                self._repair(relation, values, sorted(relation.names & self._dims.keys() - fixed.keys()))
+        size = self._size(values)
+        return None if replace(self._task, dims=self._dims).outside(size) else size
+
+    def _repair(self, relation: Any, values: dict[str, Any], free: list[str]) -> None:
+        """Move one dim to the nearest extent that satisfies a relation."""
+        related = [values[name] for name in relation.names if name in self._dims]
+        hints = {*range(1, 34), *(n * k for n in related for k in (1, 2, 3, 4, 8)), *(n // 2 for n in related)}
+        for name in self._random.sample(free, len(free)):
+            dim = self._dims[name]
+            extents = dim.values or {dim.around(n)[1] for n in {*hints, sum(related) - values[name], self._timed[name]}}
+            for extent in sorted(extents, key=lambda n: (n == 0, abs(n - values[name]), n)):
+                if _holds(relation, values | {name: extent}):
+                    values[name] = extent
+                    return
+
+    def _size(self, values: dict[str, Any], phase: Phase = "forward") -> Size:
+        dims, scalars = {name: values[name] for name in self._dims}, {name: values[name] for name in self._task.scalars}
+        return Size(dims, scalars, values["dtype"], phase, values[_LAYOUT], values[_RANK])
+
+    def _make_room(self) -> None:
+        """Find the cheapest size. If the interpreter can't afford even that, shrink the domain until it can."""
+        draws = (self._draw(self._defaults, _TINY, _TINY) for _ in range(8))
+        self._cheapest = self._cheapest_inside = min([*filter(None, draws), self._base], key=self.cost)
+        for floor in (128, 1) if self._limits is INTERPRETER else ():
+            for name in sorted(self._dims, key=lambda name: name in self._last):
+                while (self._rows(self._cheapest) > 1 or self.cost(self._cheapest) > 8) and self._halve(name, floor):
+                    pass
+        self._allowance = max(1.0, 2 * self.cost(self._cheapest))
+
+    def _halve(self, name: str, floor: int) -> bool:
+        extent, dim = self._cheapest.dims[name], self._dims[name]
+        half = max(extent // 2 // dim.multiple_of, 1) * dim.multiple_of
+        dims = self._dims | {name: replace(dim, min=half) if dim.values is None else Dim(values=(half,))}
+        smaller = replace(self._cheapest, dims=self._cheapest.dims | {name: half})
+        if not floor <= half < extent or replace(self._task, dims=dims).outside(smaller):
+            return False
+        self._dims, self._cheapest = dims, smaller
+        return True
+
+    def _grown(self, size: Size, name: str, factor: float) -> Size | None:
+        for extent in (math.ceil(size.dims[name] * factor), size.dims[name] * 2):
+            grown = replace(size, dims=size.dims | {name: self._dims[name].around(extent)[1]})
+            if grown.dims[name] > size.dims[name] and not self._task.outside(grown):
+                return grown
+        return None
+
+    def _rows(self, size: Size) -> float:
+        return max(math.prod(spec.shape[:-1]) for spec in self._task.specs(size).values()) / self._limits.rows
+
+    def _largest(self, size: Size) -> int:
+        return max(spec.elements for spec in self._task.specs(size).values())
+
+    def _bytes(self, size: Size) -> int:
+        return sum(spec.bytes for spec in self._task.specs(size).values())
+
+    def _weight(self, size: Size) -> float:
+        flops_per_byte = 50
+        return self._bytes(size) + (self._task.flops.value(size.values) if self._task.flops else 0) / flops_per_byte
+
+
+def _holds(relation: Any, values: dict[str, Any]) -> bool:
+    try:
+        return bool(relation.value(values))
+    except ValueError:
+        return False
+
+
+def _read(size: Size, name: str) -> Any:
+    return {**size.values, _LAYOUT: size.layout, _RANK: size.leading_rank}[name]
+
+
+def _distinct(sizes: Sequence[Size | None]) -> list[Size]:
+    return list({size.key: size for size in sizes if size}.values())

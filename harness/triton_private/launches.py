@@ -1,0 +1,95 @@
+"""Sees each Triton launch that a kernel file makes, and can repeat it without the file's own Python."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import triton
+import triton.testing
+from triton.compiler import CompiledKernel
+from triton.runtime.autotuner import Autotuner
+from triton.runtime.cache import triton_key
+from triton.runtime.jit import JITFunction
+
+VERSION: str = triton.__version__
+LAUNCH_PATH = (JITFunction, CompiledKernel, triton.testing)  # what a kernel must leave as it finds it
+compile_and_launch = JITFunction.run
+
+
+@dataclass
+class Launching:
+    function: Any
+    grid: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    binary: Any = None
+
+    @property
+    def name(self) -> str:
+        return str(self.binary.name if self.binary else self.function.__name__)
+
+
+class Launcher:
+    """Stands in every launch's way. `backend` does the work: the GPU, the compiler alone, or the interpreter."""
+
+    def __init__(self, backend: Callable[..., Any] = compile_and_launch) -> None:
+        self._backend = backend
+        self._observers: list[Callable[[Launching], None]] = []
+        self.inside = False
+        JITFunction.run = lambda function, *args, **kwargs: self._run(function, *args, **kwargs)
+        _pin_autotuners()
+
+    @contextlib.contextmanager
+    def observed(self, observer: Callable[[Launching], None]) -> Iterator[None]:
+        self._observers.append(observer)
+        try:
+            yield
+        finally:
+            self._observers.remove(observer)
+
+    def repeat(self, launch: Launching) -> None:
+        hooks, launch.function.pre_run_hooks = launch.function.pre_run_hooks, []
+        try:
+            self._backend(launch.function, *launch.args, grid=launch.grid, warmup=False, **launch.kwargs)
+        finally:
+            launch.function.pre_run_hooks = hooks
+
+    def _run(self, function: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+        if warmup:
+            return compile_and_launch(function, *args, grid=grid, warmup=True, **kwargs)
+        if callable(grid):
+            defaults = {param.name: param.default for param in function.params if param.has_default}
+            grid = grid(defaults | dict(zip(function.arg_names, args, strict=False)) | kwargs)
+        launch = Launching(function, (*map(int, grid), 1, 1)[:3], args, kwargs)
+        self.inside = True
+        try:
+            launch.binary = self._backend(function, *args, grid=launch.grid, warmup=False, **kwargs)
+        finally:
+            self.inside = False
+        for observer in self._observers:
+            observer(launch)
+        return launch.binary
+
+
+def preload() -> None:
+    """Hash Triton's own files once, and not in every worker."""
+    triton_key()
+
+
+def tensors_of(argument: Any) -> Iterator[Any]:
+    """The tensors behind a launch's argument, which may be a descriptor or a tuple."""
+    if isinstance(argument, tuple | list):
+        yield from itertools.chain.from_iterable(map(tensors_of, argument))
+    elif hasattr(argument, "untyped_storage"):
+        yield argument
+    elif hasattr(argument, "base"):
+        yield from tensors_of(argument.base)
+
+
+def _pin_autotuners() -> None:
+    """`@triton.autotune` takes its first config, so that what is checked is what is timed."""
+    prune = Autotuner.prune_configs
+    Autotuner.prune_configs = lambda self, kwargs: prune(self, kwargs)[:1]
+    Autotuner._bench = lambda self, *args, **kwargs: [0.0, 0.0, 0.0]

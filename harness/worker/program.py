@@ -1,0 +1,60 @@
+"""One call, of a kernel or a rival, and the ways of recording it for replay."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from autoforge.harness.functions import first_lines
+from autoforge.harness.protocol import CAPTURE, Fault
+
+
+def nothing() -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Program:
+    timed: Callable[[Any], Any]  # takes what `setup` gave
+    setup: Callable[[], Any] = nothing  # untimed: the forward pass before a backward one, or a rival's `prepare`
+
+    def __call__(self) -> Any:
+        return self.timed(self.setup())
+
+
+@dataclass
+class Recording:
+    timed: Callable[[], object]
+    result: Any
+    setup: Callable[[], object] = nothing
+    state: Any = None  # what the setup graph writes and the timed one reads must stay allocated
+
+
+def eager(program: Program) -> Recording:
+    def setup() -> None:
+        recording.state = program.setup()
+
+    def timed() -> None:
+        recording.result = program.timed(recording.state)
+
+    recording = Recording(timed, None, setup)
+    return recording
+
+
+def graphed(program: Program) -> Recording:
+    state, setup = (None, nothing) if program.setup is nothing else _capture(program.setup)
+    result, timed = _capture(lambda: program.timed(state))
+    return Recording(timed, result, setup, state)
+
+
+def _capture(call: Callable[[], Any]) -> tuple[Any, Callable[[], object]]:
+    graph = torch.cuda.CUDAGraph()
+    torch.cuda.synchronize()
+    try:
+        graph.capture_begin()  # the context manager also collects garbage, which takes longer than a whole trial
+        result = call()
+        graph.capture_end()
+    except Exception as error:
+        raise Fault(f"it can't be captured in a CUDA graph: {first_lines(error, 1)}", CAPTURE) from error
+    return result, graph.replay

@@ -1,0 +1,119 @@
+"""FlashAttention forward for Hopper and later, with every tile moved by the copy engine (TMA).
+
+    out = softmax(q @ k.T / sqrt(D) + causal mask) @ v
+
+q and out are [B, Hq, S, D]; k and v are [B, Hkv, S, D], and query head h reads head h // (Hq / Hkv).
+Descriptors take the address arithmetic and the load masks off the warps, which frees registers for larger
+tiles. Each has the head as a dim of its own, so a tail reads zeros and never the next head's rows.
+"""
+
+import math
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+SPACE = {
+    "BLOCK_M": [64, 128, 256],
+    "BLOCK_N": [32, 64, 128, 256],
+    "HEADS_TOGETHER": [1, 4, 16, 64],  # whose keys and values share L2
+    "ONE_LOOP": [False, True],  # a branch for the mask, so that the pipeline never drains
+    "num_warps": [4, 8, 16],
+    "num_stages": [1, 2, 3, 4],
+    "maxnreg": [None, 128, 168],  # a cap lets more programs share an SM, and hide each other's softmax
+}
+
+
+def serves(dims: dict, gpu: Any) -> bool:
+    return gpu.capability >= (9, 0)
+
+
+def valid(config: dict, dims: dict) -> bool:
+    """Each warp needs 16 or 32 rows, and its scores and sums must fit in registers."""
+    rows_per_warp = config["BLOCK_M"] // config["num_warps"]
+    registers = config["maxnreg"] or 255
+    fits_sm = config["maxnreg"] is None or registers * config["num_warps"] <= 2048
+    return rows_per_warp in (16, 32) and fits_sm and rows_per_warp * (config["BLOCK_N"] + dims["D"]) <= 25 * registers
+
+
+@triton.jit
+def attend(
+    acc, peak, total, q, k, v, kv_head, queries, start, end, whole, S, scale,
+    MASKED: tl.constexpr, CAUSAL: tl.constexpr,
+):  # fmt: skip
+    """Fold the keys from `start` to `end` into the running softmax. Those before `whole` need no mask."""
+    BLOCK_N: tl.constexpr = k.block_shape[1]
+    D: tl.constexpr = k.block_shape[2]
+    for first in range(start, end, BLOCK_N):
+        scores = tl.dot(q, k.load([kv_head, first, 0]).reshape(BLOCK_N, D).T)
+        if MASKED and first >= whole:
+            keys = first + tl.arange(0, BLOCK_N)
+            visible = keys[None, :] <= queries[:, None] if CAUSAL else keys[None, :] < S
+            scores = tl.where(visible, scores, -float("inf"))
+        new_peak = tl.maximum(peak, tl.max(scores, 1) * scale)
+        weights = tl.exp2(scores * scale - new_peak[:, None])  # one multiply-add for each score
+        shrink = tl.exp2(peak - new_peak)
+        total = total * shrink + tl.sum(weights, 1)
+        values = v.load([kv_head, first, 0]).reshape(BLOCK_N, D)
+        acc = tl.dot(weights.to(values.dtype), values, acc * shrink[:, None])
+        peak = new_peak
+    return acc, peak, total
+
+
+@triton.jit(do_not_specialize=["heads", "sharing", "together", "S"])
+def flash_attention_tma(q, k, v, out, heads, sharing, together, S, scale, CAUSAL: tl.constexpr, ONE_LOOP: tl.constexpr):
+    BLOCK_M: tl.constexpr = q.block_shape[1]
+    BLOCK_N: tl.constexpr = k.block_shape[1]
+    D: tl.constexpr = q.block_shape[2]
+    # Within each group of heads the longest tiles go first, so that the last wave is short.
+    tiles = tl.cdiv(S, BLOCK_M)
+    first_head = tl.program_id(0) // (together * tiles) * together
+    group = tl.minimum(together, heads - first_head)
+    place = tl.program_id(0) - first_head * tiles
+    head, top = first_head + place % group, (tiles - 1 - place // group) * BLOCK_M
+
+    tile = q.load([head, top, 0]).reshape(BLOCK_M, D)
+    queries, kv_head = top + tl.arange(0, BLOCK_M), head // sharing
+    acc = tl.zeros([BLOCK_M, D], tl.float32)
+    peak = tl.full([BLOCK_M], -float("inf"), tl.float32)
+    total = tl.zeros([BLOCK_M], tl.float32)
+    whole = (top if CAUSAL else S) // BLOCK_N * BLOCK_N
+    end = tl.minimum(top + BLOCK_M, S) if CAUSAL else S
+    if not ONE_LOOP:
+        acc, peak, total = attend(
+            acc, peak, total, tile, k, v, kv_head, queries, 0, whole, whole, S, scale, False, CAUSAL
+        )
+    start = 0 if ONE_LOOP else whole
+    acc, peak, total = attend(acc, peak, total, tile, k, v, kv_head, queries, start, end, whole, S, scale, True, CAUSAL)
+    out.store([head, top, 0], (acc * (1.0 / total)[:, None]).to(out.dtype).reshape(1, BLOCK_M, D))
+
+
+def describe(x: torch.Tensor, rows: int) -> TensorDescriptor:
+    return TensorDescriptor.from_tensor(x.flatten(0, 1), [1, rows, x.shape[-1]])
+
+
+def run(
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    causal: bool,
+    *,
+    BLOCK_M: int = 64,
+    BLOCK_N: int = 64,
+    HEADS_TOGETHER: int = 4,
+    ONE_LOOP: bool = False,
+    num_warps: int = 4,
+    num_stages: int = 2,
+    maxnreg: int | None = None,
+) -> torch.Tensor:
+    B, Hq, S, D = q.shape
+    out = torch.empty_like(q)
+    scale = math.log2(math.e) / math.sqrt(D)  # the hardware's exponential is base 2
+    flash_attention_tma[(B * Hq * triton.cdiv(S, BLOCK_M),)](
+        describe(q, BLOCK_M), describe(k, BLOCK_N), describe(v, BLOCK_N), describe(out, BLOCK_M),
+        B * Hq, Hq // k.shape[1], min(HEADS_TOGETHER, B * Hq), S, scale, causal, ONE_LOOP,
+        num_warps=num_warps, num_stages=num_stages, maxnreg=maxnreg,
+    )  # fmt: skip
+    return out

@@ -1,0 +1,32 @@
+name: column_sparse_attention
+description: >
+  Chipmunk's sparse step. Each group of 128 queries attends to its own list of keys, with the softmax over
+  those keys alone, and the result is added to a cached output. Entries past a group's count mean nothing.
+reference: reference.py:column_sparse_attention
+oracle: reference.py:rows
+generator: reference.py:choose_columns
+inputs:
+  q: {shape: [B, H, S, D], dtype: bfloat16}
+  k: {shape: [B, H, S, D], dtype: bfloat16}
+  v: {shape: [B, H, S, D], dtype: bfloat16}
+  indices: {shape: [B, H, "cdiv(S, 128)", K], dtype: int32}
+  counts: {shape: [B, H, "cdiv(S, 128)"], dtype: int32}
+  cached: {shape: [B, H, S, D], dtype: bfloat16}
+dtypes: [bfloat16, float16]
+dims:
+  B: {min: 1, max: 4096}
+  H: {min: 1, max: 256}
+  S: {min: 1, max: 1048576}
+  D: [64, 128]
+  K: {min: 1, max: 1048576}       # the length of each list
+  FEWEST: {min: 0, max: 1048576}  # counts are drawn from FEWEST to K
+where: ["K <= S", "FEWEST <= K"]
+workloads:
+  - {B: 1, H: 24, S: 16384, D: 128, K: 1664, FEWEST: 1664}
+cases:
+  groups with nothing selected: {B: 1, H: 4, S: 300, D: 128, K: 1, FEWEST: 0}
+  ragged counts over several tiles: {B: 1, H: 2, S: 300, D: 128, K: 290, FEWEST: 0}
+yardsticks:
+  cudnn: rivals.py:dense_cudnn
+flops: 2 * B * H * S * (K + FEWEST) * D
+bytes: 10 * B * H * S * D

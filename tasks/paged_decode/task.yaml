@@ -1,0 +1,38 @@
+name: paged_decode
+description: >
+  One new token for each sequence attends to that sequence's pages in a shared KV cache. Pages are shuffled,
+  table entries past a sequence's end are -1, and slots past it hold anything. An empty sequence gives zeros.
+reference: reference.py:paged_decode
+oracle: reference.py:rows
+generator: reference.py:one_long
+inputs:
+  q: {shape: [B, Hq, D], dtype: bfloat16}
+  k_cache: {shape: &cache ["cdiv(L, PAGE) + (B - 1) * cdiv(REST, PAGE) + 1", PAGE, Hkv, D], dtype: bfloat16}
+  v_cache: {shape: *cache, dtype: bfloat16}
+  page_table: {shape: [B, "cdiv(L, PAGE)"], dtype: int32}
+  lengths: {shape: [B], dtype: int32}
+dtypes: [bfloat16, float16]
+dims:
+  B: {min: 1, max: 4096}
+  L: {min: 1, max: 1048576}     # tokens of the longest sequence
+  REST: {min: 0, max: 1048576}  # tokens of each other sequence
+  Hq: {min: 1, max: 128}
+  Hkv: {min: 1, max: 128}
+  D: [64, 128]
+  PAGE: [1, 16, 64]
+where: ["Hq % Hkv == 0", "Hq <= 64 * Hkv", "REST <= L"]
+workloads:
+  - {B: 1, L: 4096, REST: 4096, <<: &llama {Hq: 32, Hkv: 8, D: 128, PAGE: 16}}
+  - {B: 1, L: 65536, REST: 65536, <<: *llama}
+  - {B: 16, L: 8192, REST: 8192, <<: *llama}
+  - {B: 64, L: 4096, REST: 4096, <<: *llama}
+  - {B: 256, L: 1024, REST: 1024, <<: *llama}
+  - {B: 64, L: 65536, REST: 1024, <<: *llama, label: ragged}
+cases:
+  random lengths: {B: 6, L: 150, REST: 150, Hq: 7, Hkv: 1, D: 128, PAGE: 16, generator: reference.py:ragged}
+  random lengths over many splits: {B: 9, L: 20011, REST: 20011, <<: *llama, generator: reference.py:ragged}
+  a batch padded with empty sequences: {B: 4, L: 37, REST: 0, Hq: 4, Hkv: 2, D: 128, PAGE: 16}
+yardsticks:
+  cudnn: {function: rivals.py:cudnn, prepare: rivals.py:dense_cache}
+flops: 4 * (L + (B - 1) * REST) * Hq * D
+bytes: 4 * (L + (B - 1) * REST) * Hkv * D
