@@ -16,6 +16,7 @@ class HarnessOptions:
     timeout: float = 20.0
     warm_l2: bool = False
     require_sandbox: bool = False
+    log: Path | None = None
 
 
 @dataclass(frozen=True)

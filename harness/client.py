@@ -23,7 +23,8 @@ class Harness:
             target_named(options.target)
         self._ids = itertools.count()
         self._scratch = Path(tempfile.mkdtemp(prefix="autoforge-"))
-        with (self._scratch / "judge.log").open("wb") as log:
+        self._log = options.log or self._scratch / "judge.log"
+        with self._log.open("ab") as log:
             self._judge, self._channel = spawn("autoforge.harness.service", os.environ, log=log, new_session=True)
         self._channel.send((task, options, self._scratch))
 
@@ -71,7 +72,7 @@ class Harness:
         try:
             message = self._channel.receive(timeout)
         except EOFError:
-            log = (self._scratch / "judge.log").read_text(errors="replace")[-3000:]
+            log = self._log.read_text(errors="replace")[-3000:]
             raise HarnessError(f"the judge's process ended with status {self._judge.wait()}.\n{log}") from None
         if isinstance(message, Exception):
             raise message

@@ -1,8 +1,10 @@
 """All that the judge holds for one task, and the single call on which every check is built."""
 
 import contextlib
+import logging
 import secrets
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -25,6 +27,7 @@ from autoforge.task.dtypes import is_float
 from autoforge.task.model import Region, Size, Task
 
 _GIB = 1 << 30
+_LOG = logging.getLogger(__name__)
 
 
 class Judge:
@@ -71,7 +74,11 @@ class Judge:
     def bench(self, urgent: bool = False) -> Iterator[Bench]:
         """Take this last, after any workers, so that the GPU never waits for one to start."""
         with self._turns.take(urgent) as place:
-            yield self._benches[place]
+            began = time.monotonic()
+            try:
+                yield self._benches[place]
+            finally:
+                _LOG.info("held the device for %.3f s", time.monotonic() - began)
 
     @property
     def call_timeout(self) -> float:

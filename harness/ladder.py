@@ -1,5 +1,6 @@
 """A kernel's climb: static, compile, then the stages that run it, stopping at the first failure."""
 
+import logging
 from collections.abc import Sequence
 
 from autoforge.errors import UsageError, suggest
@@ -15,6 +16,7 @@ from autoforge.jobs import ClimbJob
 from autoforge.records import Climb, Interface, Variant, Verdict
 from autoforge.task.model import Size
 
+_LOG = logging.getLogger(__name__)
 LEFT_FOR_GPU = ("full sizes", "races between warps", "graph capture", "timing")
 
 
@@ -74,6 +76,7 @@ class _Ladder:
         if sizes and all(build.verdict.status == "skipped" for build in builds) and plan is None:
             raise Fault(f"it serves none of the task's sizes: {builds[0].verdict.reason}", status="unchecked")
         self.passed.append("compile")
+        _LOG.info("compiled %d sizes", len(sizes))
         self.stage = "smoke"
         if plan is None:
             raise Fault("it serves no size that is small enough for the interpreter", status="unchecked")
@@ -96,6 +99,7 @@ class _Ladder:
                         self.stage = stage.__name__
                         stage(exam, plan)
                         self.passed.append(self.stage)
+                        _LOG.info("passed %s", self.stage)
                 except Fault as fault:
                     if fault.status == "rejected" and exam.failed_at and judge.task.outside(exam.failed_at.size):
                         self._confirm_inside_domain(exam, exam.failed_at, fault)

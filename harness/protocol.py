@@ -178,6 +178,7 @@ class Spans:
 class Reply:
     nonce: str = ""
     fault: Verdict | None = None
+    trace: str = ""  # of the fault, for the log
     spent: bool = False  # the worker can't be used again
     interface: Interface | None = None
     builds: tuple[Build, ...] = ()

@@ -1,6 +1,7 @@
 """The judge's process: one thread for each job, until the caller hangs up."""
 
 import contextlib
+import logging
 import os
 import queue
 import shutil
@@ -19,11 +20,13 @@ from autoforge.jobs import Answer, ClimbJob, HarnessOptions, Job, Ready, TrialJo
 from autoforge.records import Record
 from autoforge.task.model import Task
 
+_LOG = logging.getLogger("autoforge.harness")
 Perform = Callable[[Job], Iterable[Record]]
 
 
 def main() -> None:
     caller = inherited()
+    _start_log()
     adopt_orphans()
     zygote = Zygote()  # first, so that it imports torch while this process does
     task, options, scratch = caller.receive()
@@ -32,6 +35,7 @@ def main() -> None:
     with _reporting(caller):
         ready, perform = _set_up(zygote, task, options, scratch)
         caller.send(ready)
+        _LOG.info("ready: %s", ready.environment)
         cancellations: dict[int, threading.Event] = {}
         while True:
             number, job = orders.get()
@@ -41,6 +45,14 @@ def main() -> None:
             elif event := cancellations.get(number):
                 event.set()
     threading.Event().wait()
+
+
+def _start_log() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(relativeCreated)7.0f ms  %(threadName)-10s %(message)s"))
+    _LOG.addHandler(handler)
+    _LOG.setLevel(logging.INFO)
+    _LOG.propagate = False
 
 
 def _set_up(zygote: Zygote, task: Task, options: HarnessOptions, scratch: Path) -> tuple[Ready, Perform]:
@@ -63,11 +75,14 @@ def _set_up(zygote: Zygote, task: Task, options: HarnessOptions, scratch: Path) 
 
 def _work(caller: Channel, perform: Perform, number: int, job: Job, cancellations: dict[int, threading.Event]) -> None:
     cancellation.set(cancellations[number])
+    threading.current_thread().name = f"job {number}"
+    _LOG.info("begins: %s %s", type(job).__name__, getattr(job, "config", None) or getattr(job, "workload", ""))
     with _reporting(caller):
         with contextlib.suppress(Cancelled):
             for record in perform(job):
                 caller.send(Answer(number, record))
         del cancellations[number]
+        _LOG.info("ends")
         caller.send(Answer(number, None))
 
 

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import logging
 import os
 import re
 import secrets
@@ -26,6 +27,7 @@ from autoforge.harness.turns import Turns, stop_if_cancelled
 MAX_REPLY_BYTES = 8 << 20
 MAX_CHILDREN = 16
 START_SECONDS = 120.0
+_LOG = logging.getLogger(__name__)
 _REPLY = TypeAdapter(Reply)
 _NEEDED = re.compile(r"PATH|LANG|LC_\w+|LD_LIBRARY_PATH|PYTHONHOME|PYTHONUSERBASE|HOME|CC|(CUDA|NVIDIA|TRITON)_\w+")
 _SECRET_OR_HARMFUL = re.compile(r"KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL|TRITON_INTERPRET|CUDA_LAUNCH_BLOCKING")
@@ -118,6 +120,7 @@ class Worker:
         if reply.spent:
             self.end()
         if fault := reply.fault:
+            _LOG.info("while %s: %r%s", doing, fault.reason, reply.trace and f"\n{reply.trace[-4000:]}")
             status = "rejected" if fault.status == "passed" else fault.status
             raise (Lost if reply.spent else Fault)((fault.reason or "")[:4000], fault.stage, status)
         return reply

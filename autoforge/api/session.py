@@ -41,7 +41,10 @@ def harness_options(options: Options) -> HarnessOptions:
     cache = Path(os.environ.get("AUTOFORGE_CACHE") or home).expanduser().absolute()
     require_writable(cache / "kernels", "the cache", "Set AUTOFORGE_CACHE to another folder.")
     timeout = parse_duration(options.timeout, "time-out")
-    return HarnessOptions(cache, options.target, timeout, options.warm_l2, options.require_sandbox)
+    if log := Path(os.environ["AUTOFORGE_LOG"]) if os.environ.get("AUTOFORGE_LOG") else None:
+        require_writable(log, "the log", "Set AUTOFORGE_LOG to another file.")
+        log.parent.mkdir(parents=True, exist_ok=True)
+    return HarnessOptions(cache, options.target, timeout, options.warm_l2, options.require_sandbox, log)
 
 
 def require_writable(path: Path, what: str, remedy: str) -> None:

@@ -174,7 +174,7 @@ def _config(pairs: list[str]) -> dict[str, Any]:
 def _command(verb: str, task: str, store: str | None, *more: str) -> str:
     is_on_path = os.path.dirname(sys.argv[0]) in os.get_exec_path()  # noqa: PTH120 (PATH holds strings)
     program = ["autoforge"] if is_on_path else [sys.argv[0]]
-    program = [os.path.relpath(sys.executable), "-m", "autoforge"] if sys.argv[0].endswith("__main__.py") else program
+    program = [sys.executable, "-m", "autoforge"] if sys.argv[0].endswith("__main__.py") else program
     return shlex.join([*program, verb, task, *more, *(["--store", store] if store else [])])
 
 

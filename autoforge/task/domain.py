@@ -58,7 +58,8 @@ class DomainReader:
         dtype = form.dtype or self._main_dtype
         if dtype is None:
             raise self._document.error(["inputs"], "no dtype is given, by the inputs or by the workload")
-        shown = {key: dims.get(key, value) for key, value in own.items()} | ({"dtype": dtype} if form.dtype else {})
+        shown = {key: value for key, value in (dims | scalars).items() if key in own}
+        shown |= {"dtype": dtype} if form.dtype else {}
         return Workload(Size(dims, scalars, dtype, form.phase), shown, form.label, form.weight)
 
     def _input(self, name: str, written: Any) -> TensorInput | ScalarInput:

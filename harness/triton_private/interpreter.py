@@ -125,7 +125,7 @@ class _Memory:
 
 
 def _active(pointers: Any, mask: Any) -> Any:
-    return pointers[np.broadcast_to(mask.astype(bool), pointers.shape)]
+    return pointers[np.broadcast_to(np.asarray(mask, bool), pointers.shape)]
 
 
 def _mend_arithmetic() -> None:

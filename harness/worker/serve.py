@@ -5,6 +5,7 @@ import importlib
 import os
 import sys
 import tempfile
+import traceback
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
@@ -52,7 +53,8 @@ def serve(channel: Channel) -> None:
             try:
                 reply = action(*arguments)
             except BaseException as error:
-                reply = Reply(fault=verdict_of(error, start.kernel), spent=not handler.is_sound())
+                fault, trace = verdict_of(error, start.kernel), traceback.format_exc()
+                reply = Reply(fault=fault, trace=trace, spent=not handler.is_sound())
             if tripwires and (tampering := tripwires.tripped()):
                 reply = Reply(fault=tampering, spent=True)
             channel.send_bytes(_REPLY.dump_json(replace(reply, nonce=nonce), warnings=False))
