@@ -11,8 +11,8 @@ from autoforge.search.proposer import Candidate, Proposer
 from autoforge.search.standings import Standings
 from autoforge.task.model import Workload
 
-FIRST_FINALS_SECONDS = 60.0  # then at twice the time, and so on, so that a long run always has recent winners
-GRACE = 0.04  # of the budget, for finals that are under way when it ends
+FIRST_FINALS_SECONDS = 120.0  # then at twice the time, and so on, so that a long run always has recent winners
+GRACE = 0.06  # of the budget, for finals that are under way when it ends
 TICK_SECONDS = 0.1
 
 
@@ -42,8 +42,8 @@ class Loop:
         """Search and hold finals in turns, until the budget ends. True if there was nothing left to try."""
         budget = self.budget
         self._unseen = list(self.workloads) if self.timed and self.standings.with_peers else []
-        reserve = min(8 + len(self.workloads), budget.seconds / 3) if self.timed else 0.0
-        stop = min(budget.seconds / 2, FIRST_FINALS_SECONDS)
+        reserve = min(4 + 2.5 * len(self.workloads), budget.seconds / 3) if self.timed else 0.0
+        stop = FIRST_FINALS_SECONDS
         while True:
             exhausted = self._search(until=min(stop, budget.seconds - min(reserve, budget.left * 0.6)))
             began = budget.elapsed

@@ -174,6 +174,7 @@ class Race:
     entrants: tuple[Entrant, ...]
     peers: tuple[Peer, ...]
     rivals_key: str
+    card_was_shared: bool = False
     kind: Literal["race"] = "race"
 
 

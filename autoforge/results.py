@@ -27,6 +27,7 @@ class Result:
     host_us: float | None = None
     timer: str | None = None
     interleaved: bool = False  # with the peers and the default that are given here
+    card_was_shared: bool = False  # another process was computing, so the times are suspect
     baseline: str | None = None
     baseline_us: float | None = None
     speedup: float | None = None

@@ -39,6 +39,7 @@ class Judge:
         device = torch.device("cuda" if self.on_gpu else "cpu")
         torch.set_num_threads(1)  # cases on a CPU are small, and the cores belong to the workers
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+        torch.backends.cuda.enable_cudnn_sdp(False)  # it compiles for a second at each new shape, holding the card
         self.crew = Crew(zygote, task, self.environment, options, scratch, self.cores)
         self.compiler = Compiler(task, self.crew, self.cores, options.timeout)
         self.cases = Cases(task, device, self.environment.gpu.memory * 2 // 5 if self.on_gpu else 2 * _GIB)
@@ -65,6 +66,7 @@ class Judge:
                 self.cases.get(Recipe(size), self.seed)
                 self.cases.check_oracle(size, self.seed)
         notes = tuple(f"Untrusted kernels are not fully contained: {gap}." for gap in gaps)
+        notes += ("Another process is using the GPU, so times will be off.",) * self.card_is_shared()
         return Ready(self.environment, self.cores, self.too_large, notes)
 
     def sampler(self, region: Region, seed: int) -> sizes.Sampler:
@@ -79,6 +81,10 @@ class Judge:
                 yield self._benches[place]
             finally:
                 _LOG.info("held the device for %.3f s", time.monotonic() - began)
+
+    def card_is_shared(self) -> bool:
+        """Ask this only while holding the bench."""
+        return self.on_gpu and machine.card_is_shared()
 
     @property
     def call_timeout(self) -> float:

@@ -1,6 +1,8 @@
 """What this machine offers."""
 
+import itertools
 import os
+import statistics
 from importlib import metadata
 from typing import Any
 
@@ -22,6 +24,25 @@ def detect(options: HarnessOptions) -> Environment:
 
 def cores() -> int:
     return len(os.sched_getaffinity(0))
+
+
+def card_is_shared() -> bool:
+    """Whether another process is computing. The card then switches between us, and leaves gaps in steady work.
+
+    This looks at behaviour, because inside a container the driver's list of processes is empty or foreign.
+    """
+    data = torch.empty(1 << 28, dtype=torch.uint8, device="cuda")
+
+    def has_gaps() -> bool:
+        marks = [torch.cuda.Event(enable_timing=True) for _ in range(50)]
+        for mark in marks:
+            data.view(torch.int32).neg_()
+            mark.record()
+        torch.cuda.synchronize()
+        steps = [before.elapsed_time(after) for before, after in itertools.pairwise(marks)]
+        return bool(sum(steps) > 1.2 * len(steps) * statistics.median(steps))
+
+    return all(has_gaps() for _ in range(3))
 
 
 def _card() -> Gpu | None:

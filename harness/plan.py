@@ -39,8 +39,9 @@ def make_plan(
     on_gpu, small, medium = environment.timed, sampler.small(), sampler.medium()
     shapes, long = sampler.shapes(config), sampler.long()
     timed = sorted((w.size for w in task.workloads if on_gpu and w.size.within(region)), key=sampler.cost)
-    huge = sampler.past_int32(medium[0], environment.gpu.memory // 8) if on_gpu else None
     named = [case for case in task.cases if case.size.within(region) and (on_gpu or sampler.affords(case.size, 4))]
+    has_huge = any(spec.elements > 1 << 31 for case in named for spec in task.specs(case.size).values())
+    huge = sampler.past_int32(medium[0], environment.gpu.memory // 8) if on_gpu and not has_huge else None
     drawn = [*small, *medium, *shapes, *long, *timed, *filter(None, [huge]), *(case.size for case in named)]
     drawn += [size.in_phase("backward") for size in drawn if task.grad]
     served = {size.key for size in offered(drawn)}

@@ -118,6 +118,14 @@ class Replay:
 
 
 @dataclass(frozen=True)
+class Burst:
+    """Replay many times with nothing between, long enough for the judge's own clock to time it."""
+
+    name: str
+    count: int
+
+
+@dataclass(frozen=True)
 class Publish:
     """Put the last replay's results in the arena."""
 
@@ -139,7 +147,7 @@ class StopClock:
     pass
 
 
-Request = Start | Compile | Call | Precompile | Capture | Replay | Publish | Release | StartClock | StopClock
+Request = Start | Compile | Call | Precompile | Capture | Replay | Burst | Publish | Release | StartClock | StopClock
 
 
 @dataclass(frozen=True)
@@ -185,4 +193,5 @@ class Reply:
     outputs: tuple[Output | None, ...] = ()
     conduct: Conduct | None = None
     host_us: float | None = None
+    rough_us: float = 0.0  # of a replay, by events
     spans: Spans | None = None

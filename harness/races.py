@@ -17,7 +17,7 @@ from autoforge.task.model import Rival, Workload
 
 FIRST_LOOK_SAMPLES = 5
 CONTENDS_WITHIN = 1.5  # of the fastest baseline's time; a slower one keeps its first timing
-MIN_ROUNDS, MAX_ROUNDS, RACE_US = 15, 41, 300_000
+MIN_ROUNDS, MAX_ROUNDS, RACE_US = 15, 31, 200_000
 
 
 class Races:
@@ -26,6 +26,7 @@ class Races:
         self._peers: dict[tuple[str, str], Peer] = {}
         self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self._uncapturable: set[str] = set()
+        self._shared: dict[str, bool] = {}  # whether another process was on the card, by workload
         # torch.compile takes seconds for each workload, so several workers share that.
         lanes = min(max(judge.cores // 3, 1), 6)
         self._lane = {workload.key: index % lanes for index, workload in enumerate(judge.task.workloads)}
@@ -37,7 +38,8 @@ class Races:
         entrants = [Entrant(Variant(kernel.id, config), None) for kernel, config in job.entrants]
         while any(entrant.verdict.status == "passed" and not entrant.timing for entrant in entrants):
             self._race(job, entrants, peers)
-        return Race(job.workload.key, tuple(entrants), tuple(peers.values()), task.rivals_key if job.with_peers else "")
+        key, rivals_key = job.workload.key, task.rivals_key if job.with_peers else ""
+        return Race(key, tuple(entrants), tuple(peers.values()), rivals_key, self._shared.pop(key, False))
 
     def _first_look(self, job: RaceJob) -> dict[str, Peer]:
         workload, known = job.workload, {peer.name: peer for peer in job.known_peers}
@@ -67,7 +69,7 @@ class Races:
                 worker.started()
                 runner = self._runner(worker, rival)
                 with self._judge.bench(urgent=True) as bench:
-                    Stopwatch(self._judge, bench, workload.size).measure([runner], FIRST_LOOK_SAMPLES)
+                    Stopwatch(self._judge, bench, workload.size).trial(runner, FIRST_LOOK_SAMPLES)
         except Stumble as stumble:
             if stumble.fault.stage != CAPTURE:
                 raise stumble.fault from None
@@ -93,7 +95,8 @@ class Races:
                 for rival in rivals:
                     sides[rival.name] = self._runner(workers[self._worker_key(rival, workload)], rival)
                 stopwatch = Stopwatch(judge, stack.enter_context(judge.bench(urgent=True)), workload.size)
-                stopwatch.measure(list(sides.values()), _rounds(peers, job), surprise=True)
+                stopwatch.race(list(sides.values()), _rounds(peers, job))
+                self._shared[workload.key] = judge.card_is_shared()
         except Stumble as stumble:
             who, fault = next(key for key, side in sides.items() if side is stumble.runner), stumble.fault
             if isinstance(who, str) and fault.stage == CAPTURE:

@@ -5,6 +5,7 @@ import logging
 import os
 import queue
 import shutil
+import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterable, Iterator
@@ -28,6 +29,7 @@ def main() -> None:
     caller = inherited()
     _start_log()
     adopt_orphans()
+    sys.setswitchinterval(0.0002)  # the thread that holds the GPU must not wait long for the others
     zygote = Zygote()  # first, so that it imports torch while this process does
     task, options, scratch = caller.receive()
     orders: queue.Queue[tuple[int, Job | None]] = queue.Queue()

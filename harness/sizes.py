@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from autoforge.records import Config
+from autoforge.task.expr import Expr
 from autoforge.task.model import Dim, Phase, Region, Size, Task
 
 LONG = 256  # a dim that is timed at this extent or more is one that kernels tile
@@ -59,11 +60,11 @@ class Sampler:
 
     def small(self) -> list[Size]:
         """Cheap sizes, none of them degenerate, in order of preference."""
-        return self._several("small", [((13, 17), (2,)), ((5,), (1, 2)), (_MEDIUM, _TINY), ((64, 128), _TINY)])
+        return self._several("small", [((13, 17, 21), (2, 3)), ((5,), (1, 2)), (_MEDIUM, _TINY), ((64, 128), _TINY)])
 
     def medium(self) -> list[Size]:
         """Sizes with reductions long enough to take extreme values, in order of preference."""
-        return self._several("medium", [(_MEDIUM, (2,)), (_MEDIUM, (1, 2)), ((64, 128), _TINY), (_AWKWARD, _TINY)])
+        return self._several("medium", [(_MEDIUM, (2, 3)), (_MEDIUM, (1, 2)), ((64, 128), _TINY), (_AWKWARD, _TINY)])
 
     def long(self) -> list[Size]:
         """For each tiled dim, a size where it is as long as it is timed, or as long as can be afforded."""
@@ -95,7 +96,7 @@ class Sampler:
             sizes.append(size)
             if 0 not in size.dims.values():
                 wanted = [(n, i) for n, i in wanted if self._value(n, i) != _read(size, n)]
-        return _distinct(sizes)
+        return _distinct([*sizes, *(self._untrivial(relation) for relation in self._task.where)])
 
     def past_int32(self, start: Size, max_bytes: int) -> Size | None:
         """A size whose largest tensor has offsets past 2^31, if the domain and the memory allow one."""
@@ -154,6 +155,12 @@ class Sampler:
     def _value(self, name: str, index: int) -> Any:
         return self._options[name][index] if name in self._options else index
 
+    def _untrivial(self, relation: Expr) -> Size | None:
+        """A size where a relation's dims all differ and none is 1: for heads, several groups of several."""
+        names = relation.names & self._dims.keys()
+        draws = (self._find({}, [((5, 13, 37), (2, 3)), ((2, 5), (2, 3))]) for _ in range(24))
+        return next((size for size in draws if size and len({size.dims[n] for n in names} - {1}) == len(names)), None)
+
     def _several(self, purpose: str, pools: list[tuple[Sequence[int], Sequence[int]]]) -> list[Size]:
         self._random.seed(f"{self._seed} {purpose}")
         return _distinct([*(self._find(self._defaults, [pool]) for pool in pools), self._cheapest])
@@ -172,10 +179,13 @@ class Sampler:
     def _draw(self, fixed: dict[str, Any], long: Sequence[int], short: Sequence[int]) -> Size | None:
         choose = self._random.choice
         values = {name: choose(options) for name, options in self._options.items()}
-        for name, dim in self._dims.items():
+        taken: set[int] = set()
+        for name, dim in self._random.sample(list(self._dims.items()), len(self._dims)):
             is_long = self._timed[name] >= LONG or (name in self._last and self._timed[name] >= 16)
             is_spread = dim.values and long is _AWKWARD
-            values[name] = choose(dim.values or ()) if is_spread else dim.around(choose(long if is_long else short))[1]
+            extents = list(dim.values or ()) if is_spread else [dim.around(n)[1] for n in (long if is_long else short)]
+            values[name] = choose([n for n in extents if n not in taken] or extents)  # equal dims hide a swap
+            taken.add(values[name])
         values |= fixed
         if values[_RANK] == 0:  # no leading dims is a product of one
             leading = {
@@ -188,14 +198,15 @@ class Sampler:
         size = self._size(values)
         return None if replace(self._task, dims=self._dims).outside(size) else size
 
-    def _repair(self, relation: Any, values: dict[str, Any], free: list[str]) -> None:
+    def _repair(self, relation: Expr, values: dict[str, Any], free: list[str]) -> None:
         """Move one dim to the nearest extent that satisfies a relation."""
         related = [values[name] for name in relation.names if name in self._dims]
         hints = {*range(1, 34), *(n * k for n in related for k in (1, 2, 3, 4, 8)), *(n // 2 for n in related)}
         for name in self._random.sample(free, len(free)):
             dim = self._dims[name]
             extents = dim.values or {dim.around(n)[1] for n in {*hints, sum(related) - values[name], self._timed[name]}}
-            for extent in sorted(extents, key=lambda n: (n == 0, abs(n - values[name]), n)):
+            trivial = {0, 1, *related} if self._random.random() < 0.6 else {0}
+            for extent in sorted(extents, key=lambda n: (n in trivial, abs(n - values[name]), n)):
                 if _holds(relation, values | {name: extent}):
                     values[name] = extent
                     return
@@ -245,7 +256,7 @@ class Sampler:
         return self._bytes(size) + (self._task.flops.value(size.values) if self._task.flops else 0) / flops_per_byte
 
 
-def _holds(relation: Any, values: dict[str, Any]) -> bool:
+def _holds(relation: Expr, values: dict[str, Any]) -> bool:
     try:
         return bool(relation.value(values))
     except ValueError:

@@ -5,13 +5,24 @@ import random
 import re
 import statistics
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 from autoforge.harness.bench import Bench
 from autoforge.harness.cases import Case, Recipe
 from autoforge.harness.judge import Judge, check_conduct
-from autoforge.harness.protocol import Capture, Fault, Medium, Publish, Release, Replay, Spans, StartClock, StopClock
+from autoforge.harness.protocol import (
+    Burst,
+    Capture,
+    Fault,
+    Medium,
+    Publish,
+    Release,
+    Replay,
+    Spans,
+    StartClock,
+    StopClock,
+)
 from autoforge.harness.turns import stop_if_cancelled
 from autoforge.harness.workers import Worker
 from autoforge.kernel import Kernel
@@ -20,6 +31,8 @@ from autoforge.task.model import Rival, Size
 
 RIVAL_TIMEOUT = 180.0  # a rival may compile on its first call
 NOISE_FLOOR, TICK_US = 0.005, 0.032  # the same code differs this much between processes, and by one tick
+FEWEST_SAMPLES = 3
+BURST_US, REPLAY_OVERHEAD_US, REQUEST_OVERHEAD_US = 10_000, 25, 3000
 _PLUMBING = re.compile(r"Memset|Memcpy|FillFunctor|copy_kernel|direct_copy|arange|elementwise_kernel_with_index|^mem")
 
 
@@ -35,12 +48,15 @@ class Runner:
     timing: Timing | None = None
     host_us: float | None = None
     launches: Sequence[str] = ()
-    spans: list[float] = field(default_factory=list)
-    walls: list[float] = field(default_factory=list)
+    fastest_us: float = math.inf  # so far, and roughly
 
     @property
     def name(self) -> str:
         return str(id(self))
+
+    @property
+    def is_suspect(self) -> bool:
+        return self.kernel is not None and not self.kernel.trusted
 
 
 class Stumble(Exception):
@@ -58,12 +74,35 @@ class Stopwatch:
         self._judge, self._bench, self._size = judge, bench, size
         self._checked = judge.cases.get(Recipe(size), judge.seed)
 
-    def measure(self, runners: Sequence[Runner], rounds: int, surprise: bool = False) -> None:
-        """Give each runner its timing. With `surprise`, a late round is checked on inputs that are new to all."""
-        other = self._judge.cases.get(Recipe(self._size, draw=1), self._judge.seed, judged=surprise)
-        checks = {random.randrange(rounds): self._checked}
-        if surprise:
-            checks[random.choice([n for n in range(rounds // 2, rounds) if n not in checks])] = other
+    def trial(self, runner: Runner, samples: int, hopeless_us: float = math.inf) -> None:
+        """Time one runner. If its first replays are all slower than `hopeless_us`, those are enough."""
+        other = self._judge.cases.get(Recipe(self._size, draw=1), self._judge.seed, judged=False)
+
+        def rounds() -> Iterator[Case | None]:
+            checked_at = random.randrange(samples)
+            for number in range(samples):
+                if number == FEWEST_SAMPLES - 1 and runner.fastest_us > hopeless_us:
+                    yield self._checked
+                    return
+                yield self._checked if number == checked_at else None
+
+        self._measure([runner], rounds(), other)
+
+    def race(self, runners: Sequence[Runner], count: int) -> None:
+        """Time runners in turns. One late round is checked on inputs that are new to all of them."""
+        other = self._judge.cases.get(Recipe(self._size, draw=1), self._judge.seed)
+        rounds: list[Case | None] = [None] * count
+        rounds[random.randrange(count // 2)], rounds[random.randrange(count // 2, count)] = self._checked, other
+        self._measure(runners, rounds, other, then=self._cross_check)
+
+    def _measure(
+        self,
+        runners: Sequence[Runner],
+        rounds: Iterable[Case | None],
+        other: Case,
+        then: Callable[[Runner], None] = lambda runner: None,
+    ) -> None:
+        """Each round is the case to check it on, or None."""
         workers = {runner.worker: runner for runner in runners}
         current, order = runners[0], list[Runner]()
         try:
@@ -71,14 +110,15 @@ class Stopwatch:
                 self._record(current, other)
             for worker, current in workers.items():
                 worker.ask(StartClock(), current.timeout, "being timed")
-            for number in range(rounds):
+            for checked in rounds:
                 for current in random.sample(list(runners), len(runners)):
-                    self._step(current, checks.get(number), random.choice([self._checked, other]))
+                    self._step(current, checked, random.choice([self._checked, other]))
                     order.append(current)
             for worker, current in workers.items():
                 spans = worker.ask(StopClock(), current.timeout, "being timed").spans
-                for current in (runner for runner in runners if runner.worker is worker):
-                    self._conclude(current, spans, [runner for runner in order if runner.worker is worker], runners)
+                self._conclude([runner for runner in order if runner.worker is worker], spans)
+            for current in runners:
+                then(current)
         except Fault as fault:
             if fault.stage in ("edges", "integrity"):
                 current.worker.end()
@@ -94,7 +134,7 @@ class Stopwatch:
             bench.refill(other, _fresh_scale())
         request = Capture(runner.name, bench.arena.handle, signature, runner.subject, runner.medium)
         reply = runner.worker.ask(request, runner.timeout, "running", bench.arena.descriptors)
-        runner.host_us, runner.spans, runner.walls = reply.host_us, [], []
+        runner.host_us = reply.host_us
         if runner.kernel and reply.conduct:
             if reply.conduct.trespass:
                 raise Fault(reply.conduct.trespass, "edges")
@@ -109,33 +149,39 @@ class Stopwatch:
             self._bench.refill(self._checked, None if checked else _fresh_scale())
         else:
             self._bench.refill(checked or unchecked, None if checked else _fresh_scale())
-        began = time.perf_counter()
-        runner.worker.ask(Replay(runner.name), runner.timeout, "being timed")
-        runner.walls.append((time.perf_counter() - began) * 1e6)
+        reply = runner.worker.ask(Replay(runner.name), runner.timeout, "being timed")
+        runner.fastest_us = min(runner.fastest_us, reply.rough_us)
         if checked:
             self._bench.inspect(checked, runner.worker.ask(Publish(runner.name), runner.timeout, "running").outputs)
 
-    def _conclude(self, runner: Runner, spans: Spans | None, order: list[Runner], runners: Sequence[Runner]) -> None:
+    def _conclude(self, order: list[Runner], spans: Spans | None) -> None:
+        """Share one worker's spans out among its runners, in the order that they ran."""
         if spans is None or len(spans.us) != len(order) or not all(0 <= us < math.inf for us in spans.us):
             raise Fault("its worker's times don't match the calls that were made", "integrity")
-        runner.spans = [us for us, who in zip(spans.us, order, strict=True) if who is runner]
-        low, median, high = interval(runner.spans)
-        runner.timing = Timing(
-            median, low, high, len(runner.spans), spans.timer, runner.medium == "graph", runner.host_us
-        )
-        if runner.kernel and not runner.kernel.trusted:
-            self._cross_check(runner, spans, {name for each in runners for name in each.launches})
+        for runner in {runner.name: runner for runner in order}.values():
+            own = [us for us, who in zip(spans.us, order, strict=True) if who is runner]
+            low, median, high = interval(own)
+            runner.timing = Timing(median, low, high, len(own), spans.timer, runner.medium == "graph", runner.host_us)
+        if order[0].is_suspect and not self._judge.task.allow - {"tf32"}:
+            launches = {name for runner in order for name in runner.launches}
+            for name in spans.device_work:
+                if name not in launches and not _PLUMBING.search(name):
+                    raise Fault(f"its graph runs {name[:120]}, which is none of its Triton launches", "integrity")
 
-    def _cross_check(self, runner: Runner, spans: Spans, launches: set[str]) -> None:
-        foreign = [name for name in spans.device_work if name not in launches and not _PLUMBING.search(name)]
-        if foreign and not self._judge.task.allow - {"tf32"}:
-            raise Fault(f"its graph runs {foreign[0][:120]}, which is none of its Triton launches", "integrity")
-        result_bytes = self._checked.end - len(self._checked.image)
-        around = 1500 + result_bytes / 2e5  # microseconds to ask, poison the results and clear L2, generously
-        claimed, seen = statistics.median(runner.spans), min(runner.walls)
-        if self._size.phase == "forward" and seen > 2 * claimed + around and runner.medium == "graph":
-            words = f"its worker reports {claimed:.1f} us, and by the judge's clock no replay took under {seen:.0f} us"
-            raise Fault(words, "timing")
+    def _cross_check(self, runner: Runner) -> None:
+        """The judge's own clock must bear the worker's out. Delays only add, so one good try settles it."""
+        if not runner.is_suspect or runner.timing is None:
+            return
+        claimed = runner.timing.us
+        count, seen = min(max(int(BURST_US / max(claimed, 1)), 2), 500), math.inf
+        for _ in range(8):
+            began = time.perf_counter()
+            runner.worker.ask(Burst(runner.name, count), runner.timeout, "being timed")
+            seen = min(seen, (time.perf_counter() - began) * 1e6 / count)
+            if seen <= 1.5 * claimed + REPLAY_OVERHEAD_US + REQUEST_OVERHEAD_US / count:
+                return
+        if not self._judge.card_is_shared():
+            raise Fault(f"its worker reports {claimed:.1f} us, and the judge's clock {seen:.1f} us", "integrity")
 
 
 def interval(samples: Sequence[float]) -> tuple[float, float, float]:

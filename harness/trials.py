@@ -1,5 +1,6 @@
 """A config's trial: compile it for each workload, check its output there and, with a GPU, time it."""
 
+import math
 from collections.abc import Iterator
 
 from autoforge.harness.cases import Recipe
@@ -14,12 +15,14 @@ from autoforge.records import Config, Timing, Trial, Variant, Verdict
 from autoforge.task.model import Workload
 
 SAMPLES = 9  # the fewest whose interval survives one outlier
+HOPELESS, EVENTS_ADD_US = 1.1, 6.0  # a config this much slower than the fastest gets fewer samples
 
 
 class Trials:
     def __init__(self, judge: Judge) -> None:
         self._judge = judge
         self._uncapturable: set[str] = set()
+        self._fastest: dict[str, float] = {}  # by workload
 
     def run(self, job: TrialJob) -> Iterator[Trial]:
         judge, kernel = self._judge, job.kernel
@@ -54,19 +57,21 @@ class Trials:
         return True
 
     def _time(self, job: TrialJob, workload: Workload, build: Build) -> tuple[Verdict, Timing | None]:
-        judge = self._judge
+        judge, fastest = self._judge, self._fastest.get(workload.key, math.inf)
         try:
             with judge.crew.runner(job.kernel) as worker:
                 worker.started()
                 runner = self.runner(worker, job.kernel, job.config, compiled=build.verdict.status == "passed")
                 with judge.bench() as bench:
-                    Stopwatch(judge, bench, workload.size).measure([runner], SAMPLES)
+                    Stopwatch(judge, bench, workload.size).trial(runner, SAMPLES, HOPELESS * fastest + EVENTS_ADD_US)
         except Stumble as stumble:
             if self.excuses(stumble):
                 return self._time(job, workload, build)
             return stumble.fault.at(str(workload)).verdict("timing"), None
         except Fault as fault:
             return fault.at(str(workload)).verdict("timing"), None
+        assert runner.timing
+        self._fastest[workload.key] = min(self._fastest.get(workload.key, math.inf), runner.timing.us)
         return Verdict(), runner.timing
 
     def _interpret(self, job: TrialJob, workload: Workload, known: dict[str, Verdict]) -> Verdict:

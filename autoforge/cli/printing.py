@@ -112,6 +112,8 @@ def _notes_on(result: Result) -> list[str]:
         notes.append(f"no winner: {result.reason}")
     if result.timer not in (None, "profiler"):
         notes.append(f"timed by {result.timer}")
+    if result.card_was_shared:
+        notes.append("another process was using the GPU, so these times are suspect")
     if not result.interleaved and result.leader_us:
         notes.append(f"not raced yet. The fastest trial so far took {micros(result.leader_us)} us")
     return notes

@@ -13,7 +13,7 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler.errors import CompilationError
-from triton.runtime.errors import OutOfResources
+from triton.runtime.errors import OutOfResources, PTXASError
 
 from autoforge.harness.triton_private.launches import Launching
 from autoforge.records import Gpu
@@ -118,6 +118,9 @@ def explain(error: BaseException) -> str | None:
             f"out of resources: it needs {error.required:,} of {error.name}, and the limit is {error.limit:,}. "
             "Use smaller tiles, or fewer stages or warps"
         )
+    if isinstance(error, PTXASError):
+        complaints = [line for line in str(error).splitlines() if re.search(r"^ptxas.*(fatal|error)", line)]
+        return " ".join(complaints[0].split())[:400] if complaints else "ptxas failed"
     if not isinstance(error, CompilationError):
         return None
     place, cause = error, error.__cause__

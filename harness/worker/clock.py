@@ -20,7 +20,7 @@ class Clock:
         rows = 1 if environment.warm_l2 else 3 * environment.gpu.l2 // (8 * _ROW)
         self._ballast = torch.zeros(rows, _ROW, dtype=torch.int64, device="cuda")
         self._sink = torch.zeros(rows, dtype=torch.int64, device="cuda")
-        self._events: list[tuple[Any, Any]] = []
+        self._events: list[float] = []
         self._profile: Any = None
         self._markers = self._find_markers()
 
@@ -28,20 +28,22 @@ class Clock:
         if self._markers:
             self._begin_profile()
 
-    def time(self, call: Callable[[], object]) -> None:
+    def time(self, call: Callable[[], object]) -> float:
+        """Gives the time by events, which is known at once."""
         before, after = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
         self._open()
         before.record()
         call()
         after.record()
         self._close()
-        self._events.append((before, after))
         torch.cuda.synchronize()
+        self._events.append(before.elapsed_time(after) * 1000)
+        return self._events[-1]
 
     def stop(self) -> Spans:
         calls, events, self._events = self._split(self._end_profile()), self._events, []
         if len(calls) != len(events):  # events add a few microseconds, so they are the second choice
-            return Spans(tuple(before.elapsed_time(after) * 1000 for before, after in events), "events")
+            return Spans(tuple(events), "events")
         spans = (max(w.end_ns() for w in work) - work[0].start_ns() if work else 0 for work in calls)
         names = dict.fromkeys(activity.name()[:300] for work in calls for activity in work)
         return Spans(tuple(span / 1000 for span in spans), "profiler", tuple(names)[:100])

@@ -17,7 +17,7 @@ from autoforge.harness.triton_private.offline import OfflineDriver
 from autoforge.harness.worker.bounds import bounds_for
 from autoforge.harness.worker.kernel_file import KernelFile
 from autoforge.harness.worker.pretend import PretendCuda
-from autoforge.harness.worker.program import Program, Recording, eager, graphed
+from autoforge.harness.worker.program import Program, Recording, eager
 from autoforge.harness.worker.running import Running
 from autoforge.harness.worker.watch import Watch
 
@@ -58,7 +58,7 @@ class KernelRunning(Running):
             return Recording(watch.replay, result), Reply(conduct=watch.conduct())
         reply = Reply(conduct=watch.conduct(), host_us=self.host_us(program))
         del result, watch
-        return (graphed if request.medium == "graph" else eager)(program), reply
+        return (self.graphs.record if request.medium == "graph" else eager)(program), reply
 
     def _call(self, request: Call) -> Reply:
         inputs, grad_outputs, tensors = self.arguments(request.arena, request.signature)

@@ -42,19 +42,25 @@ def eager(program: Program) -> Recording:
     return recording
 
 
-def graphed(program: Program) -> Recording:
-    state, setup = (None, nothing) if program.setup is nothing else _capture(program.setup)
-    result, timed = _capture(lambda: program.timed(state))
-    return Recording(timed, result, setup, state)
+class Graphs:
+    """Captures into one memory pool, since allocating a pool for each trial takes longer than timing it."""
 
+    def __init__(self) -> None:
+        self._latest: torch.cuda.CUDAGraph | None = None  # a pool lasts only as long as one of its graphs
 
-def _capture(call: Callable[[], Any]) -> tuple[Any, Callable[[], object]]:
-    graph = torch.cuda.CUDAGraph()
-    torch.cuda.synchronize()
-    try:
-        graph.capture_begin()  # the context manager also collects garbage, which takes longer than a whole trial
-        result = call()
-        graph.capture_end()
-    except Exception as error:
-        raise Fault(f"it can't be captured in a CUDA graph: {first_lines(error, 1)}", CAPTURE) from error
-    return result, graph.replay
+    def record(self, program: Program) -> Recording:
+        state, setup = (None, nothing) if program.setup is nothing else self._capture(program.setup)
+        result, timed = self._capture(lambda: program.timed(state))
+        return Recording(timed, result, setup, state)
+
+    def _capture(self, call: Callable[[], Any]) -> tuple[Any, Callable[[], object]]:
+        graph = torch.cuda.CUDAGraph()
+        torch.cuda.synchronize()
+        try:  # by hand, because torch's context manager also collects garbage
+            graph.capture_begin(pool=self._latest.pool() if self._latest else None)
+            result = call()
+            graph.capture_end()
+        except Exception as error:
+            raise Fault(f"it can't be captured in a CUDA graph: {first_lines(error, 1)}", CAPTURE) from error
+        self._latest = graph
+        return result, graph.replay

@@ -9,7 +9,7 @@ import torch
 from autoforge.harness.functions import leaves, resolve
 from autoforge.harness.memory import torch_dtype
 from autoforge.harness.protocol import Capture, Precompile, Reply, Request, Slot
-from autoforge.harness.worker.program import Program, Recording, eager, graphed
+from autoforge.harness.worker.program import Program, Recording, eager
 from autoforge.harness.worker.running import Running
 from autoforge.task.model import Rival
 
@@ -36,7 +36,7 @@ class RivalRunning(Running):
         program()
         reply = Reply(host_us=self.host_us(program))
         self.give_memory_back()
-        return (graphed if request.medium == "graph" else eager)(program), reply
+        return (self.graphs.record if request.medium == "graph" else eager)(program), reply
 
     def _program(self, rival: Rival, phase: str, inputs: list[Any], grad_outputs: Any) -> Program:
         function = self._compile(rival) if rival.compiled else resolve(rival.function)

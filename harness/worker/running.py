@@ -13,6 +13,7 @@ from autoforge.harness.functions import leaves
 from autoforge.harness.protocol import (
     CAPTURE,
     ArenaHandle,
+    Burst,
     Capture,
     Fault,
     Output,
@@ -28,9 +29,9 @@ from autoforge.harness.protocol import (
     StopClock,
 )
 from autoforge.harness.worker.clock import Clock
-from autoforge.harness.worker.program import Program, Recording
+from autoforge.harness.worker.program import Graphs, Program, Recording
 
-SPARE_BYTES = 2 << 30  # of cached memory, past which it goes back to the card
+SPARE_BYTES = 3 << 30  # of cached memory, past which it goes back to the card
 
 
 class Running:
@@ -42,6 +43,7 @@ class Running:
         self._recordings: dict[str, tuple[Recording, Signature, dict[str, torch.Tensor]]] = {}
         self._clock: Clock | None = None
         self._spent = False
+        self.graphs = Graphs()
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = "tf32" in start.allow
         if self.on_gpu:
             torch.cuda.set_stream(torch.cuda.Stream())  # the default stream can't be captured
@@ -55,7 +57,11 @@ class Running:
             case Capture():
                 return self._capture(request)
             case Replay(name):
-                self._replay(name)
+                return Reply(rough_us=self._replay(name))
+            case Burst(name, count):
+                for _ in range(count):
+                    self._recordings[name][0].timed()
+                self.finish()
             case Publish(name):
                 recording, signature, tensors = self._recordings[name]
                 return Reply(outputs=self.publish(recording.result, signature, tensors))
@@ -85,6 +91,7 @@ class Running:
 
     def give_memory_back(self) -> None:
         if self.on_gpu and torch.cuda.memory_reserved() > SPARE_BYTES:
+            self.graphs = Graphs()
             torch.cuda.empty_cache()
 
     def arguments(self, handle: ArenaHandle, signature: Signature) -> tuple[list[Any], Any, dict[str, torch.Tensor]]:
@@ -150,12 +157,12 @@ class Running:
         self._recordings[request.name] = recording, request.signature, tensors
         return reply
 
-    def _replay(self, name: str) -> None:
+    def _replay(self, name: str) -> float:
         recording, _, tensors = self._recordings[name]
         if self.start.kernel:
             self.spoil(recording.result, tensors)
         recording.setup()
         if self._clock:
-            self._clock.time(recording.timed)
-        else:
-            recording.timed()
+            return self._clock.time(recording.timed)
+        recording.timed()
+        return 0.0

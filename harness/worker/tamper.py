@@ -5,6 +5,7 @@ and its watch, and names an attempt for what it is.
 """
 
 import builtins
+import operator
 import sys
 import sysconfig
 import time
@@ -40,12 +41,14 @@ class Tripwires:
         owners = [builtins, time, torch, torch.cuda, torch.testing, torch.nn.functional, *ours, *LAUNCH_PATH]
         owners += [torch.Tensor, torch.cuda.Event, torch.cuda.CUDAGraph, torch.autograd.profiler.profile]
         owners += [value for module in ours for value in vars(module).values() if _is_class_of(value, module)]
-        self._callables = [(owner, _callables(owner)) for owner in owners]
+        self._callables = [(owner, _callables(owner), len(vars(owner))) for owner in owners]
         sys.addaudithook(self._audit)
 
     def tripped(self) -> Verdict | None:
-        for owner, before in self._callables:
+        for owner, before, size in self._callables:
             now = vars(owner)
+            if len(now) == size and all(map(operator.is_, map(now.get, before), before.values())):
+                continue
             changed = [name for name, value in before.items() if now.get(name) is not value]
             if isinstance(owner, type) and not changed:  # a new method hides an inherited one
                 changed = [name for name in now.keys() - before.keys() if callable(now[name])]

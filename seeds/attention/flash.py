@@ -17,7 +17,7 @@ SPACE = {
     "BLOCK_M": [64, 128, 256],
     "BLOCK_N": [32, 64, 128],
     "HEADS_TOGETHER": [1, 4, 16, 64],  # whose keys and values share L2
-    "num_warps": [4, 8, 16],
+    "num_warps": [4, 8],
     "num_stages": [1, 2, 3, 4],
 }
 

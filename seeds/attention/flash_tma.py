@@ -17,12 +17,11 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 SPACE = {
     "BLOCK_M": [64, 128, 256],
-    "BLOCK_N": [32, 64, 128, 256],
+    "BLOCK_N": [32, 64, 128],
     "HEADS_TOGETHER": [1, 4, 16, 64],  # whose keys and values share L2
     "ONE_LOOP": [False, True],  # a branch for the mask, so that the pipeline never drains
-    "num_warps": [4, 8, 16],
+    "num_warps": [4, 8],
     "num_stages": [1, 2, 3, 4],
-    "maxnreg": [None, 128, 168],  # a cap lets more programs share an SM, and hide each other's softmax
 }
 
 
@@ -33,9 +32,7 @@ def serves(dims: dict, gpu: Any) -> bool:
 def valid(config: dict, dims: dict) -> bool:
     """Each warp needs 16 or 32 rows, and its scores and sums must fit in registers."""
     rows_per_warp = config["BLOCK_M"] // config["num_warps"]
-    registers = config["maxnreg"] or 255
-    fits_sm = config["maxnreg"] is None or registers * config["num_warps"] <= 2048
-    return rows_per_warp in (16, 32) and fits_sm and rows_per_warp * (config["BLOCK_N"] + dims["D"]) <= 25 * registers
+    return rows_per_warp in (16, 32) and rows_per_warp * (config["BLOCK_N"] + dims["D"]) <= 32 * 192
 
 
 @triton.jit
@@ -100,13 +97,12 @@ def run(
     v: torch.Tensor,
     causal: bool,
     *,
-    BLOCK_M: int = 64,
-    BLOCK_N: int = 64,
+    BLOCK_M: int = 128,
+    BLOCK_N: int = 128,
     HEADS_TOGETHER: int = 4,
     ONE_LOOP: bool = False,
-    num_warps: int = 4,
-    num_stages: int = 2,
-    maxnreg: int | None = None,
+    num_warps: int = 8,
+    num_stages: int = 3,
 ) -> torch.Tensor:
     B, Hq, S, D = q.shape
     out = torch.empty_like(q)
@@ -114,6 +110,6 @@ def run(
     flash_attention_tma[(B * Hq * triton.cdiv(S, BLOCK_M),)](
         describe(q, BLOCK_M), describe(k, BLOCK_N), describe(v, BLOCK_N), describe(out, BLOCK_M),
         B * Hq, Hq // k.shape[1], min(HEADS_TOGETHER, B * Hq), S, scale, causal, ONE_LOOP,
-        num_warps=num_warps, num_stages=num_stages, maxnreg=maxnreg,
+        num_warps=num_warps, num_stages=num_stages,
     )  # fmt: skip
     return out

@@ -32,6 +32,7 @@ cases:
   random lengths: {B: 6, L: 150, REST: 150, Hq: 7, Hkv: 1, D: 128, PAGE: 16, generator: reference.py:ragged}
   random lengths over many splits: {B: 9, L: 20011, REST: 20011, <<: *llama, generator: reference.py:ragged}
   a batch padded with empty sequences: {B: 4, L: 37, REST: 0, Hq: 4, Hkv: 2, D: 128, PAGE: 16}
+  a cache past 2^31 values: {B: 16, L: 131200, REST: 131200, <<: *llama}
 yardsticks:
   cudnn: {function: rivals.py:cudnn, prepare: rivals.py:dense_cache}
 flops: 4 * (L + (B - 1) * REST) * Hq * D
