@@ -35,6 +35,7 @@ class ClimbJob:
     config: Config  # over the kernel's defaults
     region: Region
     seed: int | None = None
+    sanitize: bool = False
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,13 @@ class RaceJob:
     expected_us: float = 0.0  # of an entrant, which decides how many rounds there is time for
 
 
-Job = ClimbJob | TrialJob | RaceJob
+@dataclass(frozen=True)
+class CountersJob:
+    kernel: Kernel
+    entries: tuple[tuple[Config, Workload], ...]
+
+
+Job = ClimbJob | TrialJob | RaceJob | CountersJob
 
 
 @dataclass(frozen=True)

@@ -63,6 +63,7 @@ class Timing:
     timer: Literal["profiler", "events"] = "profiler"
     graph: bool = True
     host_us: float | None = None
+    launch_us: tuple[float, ...] = ()  # of each Triton launch, in order
 
     def beats(self, other: "Timing") -> bool:
         """Whether it is faster beyond the noise."""
@@ -86,6 +87,7 @@ class Launch:
     persistent: bool
     tf32: bool = False
     gluon: bool = False
+    bytes: int = 0  # of the tensors that it is given
 
 
 @dataclass(frozen=True)
@@ -129,6 +131,7 @@ class Climb:
     left_for_gpu: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     seed: int = 0
+    tolerance_used: float = 0.0  # by the worst of its results, where 1 is the limit
     kind: Literal["climb"] = "climb"
 
 
@@ -167,6 +170,16 @@ class Peer:
 
 
 @dataclass(frozen=True)
+class Roofline:
+    """A workload's least work, and the rates that this card was measured to reach."""
+
+    bytes: float
+    flops: float | None
+    gb_per_s: float
+    tflops: float
+
+
+@dataclass(frozen=True)
 class Race:
     """Variants and peers timed in turns at one workload. The first entrant is the one to beat."""
 
@@ -175,7 +188,19 @@ class Race:
     peers: tuple[Peer, ...]
     rivals_key: str
     card_was_shared: bool = False
+    roofline: Roofline | None = None
     kind: Literal["race"] = "race"
 
 
-Record = Climb | Trial | Race
+@dataclass(frozen=True)
+class Counters:
+    """Hardware counters for each launch of a variant at one workload. Without them, the verdict says why."""
+
+    variant: Variant
+    verdict: Verdict
+    workload: str
+    launches: tuple[dict[str, float], ...] = ()
+    kind: Literal["counters"] = "counters"
+
+
+Record = Climb | Trial | Race | Counters

@@ -39,6 +39,7 @@ class Result:
     tflops: float | None = None
     gb_per_s: float | None = None
     launches: list[dict[str, Any]] = field(default_factory=list)
+    profile: dict[str, Any] | None = None
     reason: str | None = None  # why there is no winner
 
 
@@ -71,6 +72,7 @@ class Outcome(_Json):
     left_for_gpu: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     seed: int | None = None
+    tolerance_used: float | None = None  # by the worst result that passed, where 1 is the limit
     seconds: float = 0.0
     exhausted: bool = False
     interrupted: bool = False

@@ -5,31 +5,29 @@ from collections.abc import Sequence
 import torch
 
 from autoforge.harness import memory, mismatch
+from autoforge.harness.arena import Arena
 from autoforge.harness.cases import Case, Unusable, slots_of
 from autoforge.harness.protocol import Conduct, Fault, Output, Slot
 from autoforge.harness.reference import Results
 from autoforge.task.model import Task
 
+FIRST_ARENA_BYTES = 256 << 20
+
 
 class Bench:
     """A place to run kernels. A GPU has one, and holding it is the lock on the card."""
 
-    def __init__(self, task: Task, device: torch.device, expected_bytes: int) -> None:
-        self._task, self._device, self._first_size = task, device, expected_bytes
-        self._arenas: list[memory.Arena] = []  # outgrown ones stay, since a worker may still map them
-
-    @property
-    def arena(self) -> memory.Arena:
-        return self._arenas[-1]
+    def __init__(self, task: Task, device: torch.device) -> None:
+        self._task, self._device = task, device
+        self.arena = Arena(FIRST_ARENA_BYTES, device)
 
     def load(self, case: Case) -> None:
         """The case's inputs, with poison where the results will go."""
-        if not self._arenas or self.arena.handle.size < case.end:
-            size = max(case.end, min(2 * self.arena.handle.size, 2 << 30) if self._arenas else self._first_size)
+        if self.arena.handle.size < case.end:
             try:
-                self._arenas.append(memory.Arena(memory.aligned(size), self._device))
+                self.arena = Arena(case.end * 9 // 8, self._device)
             except torch.OutOfMemoryError:
-                raise Unusable(f"the card has no room for {size / 2**30:.1f} GiB of inputs and results") from None
+                raise Unusable(f"the card has no room for {case.end / 2**30:.1f} GiB of inputs and results") from None
         self._wipe_results(case)
         self.refill(case)
 
@@ -41,8 +39,8 @@ class Bench:
                 tensor.mul_(scale or 1.0)
         self._finish()
 
-    def inspect(self, case: Case, outputs: Sequence[Output | None], conduct: Conduct | None = None) -> None:
-        """Raise a Fault unless the results and the memory around them are as they must be."""
+    def inspect(self, case: Case, outputs: Sequence[Output | None], conduct: Conduct | None = None) -> float:
+        """Raise a Fault unless the results and the memory around them are right. Gives the tolerance's used share."""
         assert case.expected
         try:
             self._check_forms(case, outputs)
@@ -50,11 +48,11 @@ class Bench:
                 raise Fault(f"{conduct.trespass}. Check the masks of its stores", "edges")
             self._check_inputs(case)
             names = [*(slot.name if slot else "" for slot in case.signature.results), *self._task.mutates]
-            if complaint := case.expected.complaint(names, self.results(case)):
-                raise Fault(complaint)
+            used = case.expected.hold(names, self.results(case))
             for output, may_alias in zip(outputs, case.may_alias, strict=True):
                 if output and output.aliases and not may_alias and output.aliases not in self._task.mutates:
                     raise Fault(f"its result shares memory with its input {output.aliases}", "integrity")
+            return used
         finally:
             self._wipe_results(case)  # right answers must not lie around for the next kernel
             self._finish()

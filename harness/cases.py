@@ -98,8 +98,11 @@ class Cases:
             strict = replace(evidence, native=[None if own is None else own.to("meta") for own in evidence.native])
             truths = Reference(self._task, size).in_float64([widen(x) for x in evidence.inputs])
             names = [f"result {number}" for number in range(len(truths))]
-            if words := expectation.calibrated(strict, True, rng).complaint(names, truths):
-                raise TaskError(oracle.task_file, oracle.line, f"{oracle} disagrees with the reference: {words}")
+            try:
+                expectation.calibrated(strict, True, rng).hold(names, truths)
+            except Fault as fault:
+                cause = f"{oracle} disagrees with the reference: {fault.reason}"
+                raise TaskError(oracle.task_file, oracle.line, cause) from None
 
     def _build_in_memory(self, recipe: Recipe, seed: int, judged: bool) -> Case:
         try:

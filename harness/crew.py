@@ -3,11 +3,12 @@
 import contextlib
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from autoforge.harness.parents import Parent, Tool, Zygote
 from autoforge.harness.protocol import MAIN_FILE, KernelFiles, Role, Start
-from autoforge.harness.workers import Pool, Worker, Zygote
+from autoforge.harness.workers import Pool, Worker
 from autoforge.jobs import HarnessOptions
 from autoforge.kernel import Kernel
 from autoforge.records import Environment
@@ -39,7 +40,18 @@ class Crew:
     def rival(self, key: str) -> Lease:
         return self._rivals.lease(key, self._starter("rivals", None))
 
-    def _starter(self, role: Role, kernel: Kernel | None) -> Callable[[], Worker]:
+    @contextlib.contextmanager
+    def inside_tool(self, kernel: Kernel, command: Callable[[Path], Sequence[str]]) -> Iterator[tuple[Worker, Path]]:
+        """A worker of its own, and the file where the tool's report is once the worker has retired."""
+        report = Path(tempfile.mkdtemp(dir=self._scratch)) / "report"
+        report.touch()
+        worker = self._starter("probe", kernel, Tool(command(report)))()
+        try:
+            yield worker, report
+        finally:
+            worker.end()
+
+    def _starter(self, role: Role, kernel: Kernel | None, parent: Parent | None = None) -> Callable[[], Worker]:
         def start() -> Worker:
             task, is_trusted = self._task, kernel is None or kernel.trusted
             home = self._options.cache / (f"kernels/{kernel.id}" if kernel else "rivals")
@@ -56,7 +68,7 @@ class Crew:
                 kernel=_write_out(kernel, home / "source") if kernel else None,
             )
             interruptible = role == "compile" or not self._environment.timed
-            return Worker(self._zygote, request, self._options.timeout, interruptible)
+            return Worker(parent or self._zygote, request, self._options.timeout, interruptible)
 
         return start
 

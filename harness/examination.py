@@ -1,6 +1,8 @@
 """One kernel at one config, under examination: the calls that the ladder's stages and a trial are made of."""
 
 import contextlib
+import logging
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -16,6 +18,9 @@ from autoforge.kernel import Kernel
 from autoforge.records import Config
 from autoforge.task.model import Size
 
+SLOW_SECONDS = 0.25  # worth a line in the log
+_LOG = logging.getLogger(__name__)
+
 
 @dataclass
 class Examination:
@@ -28,6 +33,7 @@ class Examination:
     not_compiled: set[str] = field(default_factory=set)  # sizes whose launches must compile in the worker
     notes: dict[str, None] = field(default_factory=dict)
     failed_at: Recipe | None = None
+    tolerance_used: float = 0.0
 
     def case(self, recipe: Recipe) -> Case:
         return self.judge.cases.get(recipe, self.seed)
@@ -35,13 +41,19 @@ class Examination:
     def run(self, recipe: Recipe, *, watched: bool = True, second_look: bool = False) -> list[torch.Tensor]:
         """One call, checked in every way that one call can be. Gives its results' bits if the task cares for them."""
         with self.at(recipe):
+            began = time.monotonic()
             case, compiled = self.case(recipe), recipe.size.key not in self.not_compiled
+            built = time.monotonic()
             reply = self.judge.call(
                 self.bench, self.worker, case, self.config, compiled=compiled, watched=watched, second_look=second_look
             )
+            if (now := time.monotonic()) - began > SLOW_SECONDS:
+                _LOG.info(
+                    "oracle %.2f s, call %.2f s: %s", built - began, now - built, recipe.describe(self.judge.task)
+                )
             kept = self.bench.results(case) if self.judge.task.deterministic else []
             bits = [memory.bits(tensor).clone() for tensor in kept if tensor is not None]
-            self.bench.inspect(case, reply.outputs, reply.conduct)
+            self.tolerance_used = max(self.tolerance_used, self.bench.inspect(case, reply.outputs, reply.conduct))
             if watched and (words := check_conduct(self.kernel, reply.conduct, case)):
                 self.notes[f"It is trusted, and {words}."] = None
             return bits

@@ -10,30 +10,35 @@ import torch
 from autoforge.errors import TaskError
 from autoforge.harness import memory, mismatch, tolerance
 from autoforge.harness.functions import first_lines, resolve
+from autoforge.harness.protocol import Fault
 from autoforge.harness.reference import Index, Reference, Results, sample_blocks
 from autoforge.task.model import Size, Task
 
-Check = Callable[[torch.Tensor], str | None]
+Check = Callable[[torch.Tensor], str | float | None]
+"""Gives what is wrong, in words. Otherwise it may give the share of the tolerance that was used."""
 COARSE_ERROR = 0.1
 _CHUNK = 1 << 27
 
 
 @dataclass
 class Expectation:
-    """One check for each result and then each mutated input. A check says what is wrong, or None."""
+    """One check for each result and then each mutated input."""
 
     checks: list[Check | None]
     finite: bool = True
     bytes: int = 0
     whole: Callable[[Results], str | None] | None = field(default=None, repr=False)
 
-    def complaint(self, names: Sequence[str], actual: Results) -> str | None:
-        if self.whole:
-            return self.whole(actual)
-        for name, check, tensor in zip(names, self.checks, actual, strict=True):
-            if check and tensor is not None and (words := check(tensor)):
-                return f"in {name}, {words}" if len(names) > 1 else words
-        return None
+    def hold(self, names: Sequence[str], actual: Results) -> float:
+        """Raise a Fault unless the results are right. Gives the largest share of the tolerance that one used."""
+        if self.whole and (words := self.whole(actual)):
+            raise Fault(words)
+        used = 0.0
+        for name, check, tensor in zip(names, self.checks, actual, strict=not self.whole):
+            if isinstance(found := check(tensor) if check and tensor is not None else None, str):
+                raise Fault(f"in {name}, {found}" if len(names) > 1 else found)
+            used = max(used, found or 0.0)
+        return used
 
 
 @dataclass(frozen=True)
@@ -122,13 +127,13 @@ def _value_check(
     band = band if own.is_meta else band.admitting(pick(own))
     finite_everywhere = bool(blocks) and band.all_finite and (own.is_meta or bool(_finite(own).all()))
 
-    def check(actual: torch.Tensor) -> str | None:
+    def check(actual: torch.Tensor) -> str | float:
         scores = band.scores(picked := pick(actual))
-        if not band.admits(scores):
+        if (used := band.used(scores)) > 1:
             return mismatch.of_floats(picked, band, scores, blocks)
         if finite_everywhere and not (finite := _finite(actual)).all():
             return mismatch.of_holes(actual, ~finite)
-        return None
+        return used
 
     return check
 
@@ -137,7 +142,7 @@ def _leaving_alone(before: torch.Tensor, truth: torch.Tensor, own: torch.Tensor,
     """Where the reference leaves a mutated input alone, so must the kernel, bit for bit."""
     untouched = (memory.bits(own) == memory.bits(before)) & ((truth == tolerance.widen(before)) | (truth != truth))
 
-    def both(actual: torch.Tensor) -> str | None:
+    def both(actual: torch.Tensor) -> str | float | None:
         if (touched := untouched & (memory.bits(actual) != memory.bits(before))).any():
             return f"{mismatch.where(touched, 'changed')}, which the reference leaves alone"
         return check(actual)

@@ -13,13 +13,14 @@ import torch
 from autoforge.errors import UsageError
 from autoforge.harness import machine, sandbox, sizes
 from autoforge.harness.bench import Bench
-from autoforge.harness.cases import Case, Cases, Recipe, Unusable, signature_of
+from autoforge.harness.cases import Case, Cases, Recipe, Unusable
 from autoforge.harness.compiler import Compiler
 from autoforge.harness.crew import Crew
 from autoforge.harness.functions import NotInstalled, resolve
+from autoforge.harness.parents import Zygote
 from autoforge.harness.protocol import Call, Conduct, Fault, Reply
 from autoforge.harness.turns import Turns, stop_if_cancelled
-from autoforge.harness.workers import Worker, Zygote
+from autoforge.harness.workers import Worker
 from autoforge.jobs import HarnessOptions, Ready
 from autoforge.kernel import Kernel
 from autoforge.records import Config
@@ -44,9 +45,7 @@ class Judge:
         self.compiler = Compiler(task, self.crew, self.cores, options.timeout)
         self.cases = Cases(task, device, self.environment.gpu.memory * 2 // 5 if self.on_gpu else 2 * _GIB)
         self.too_large = {w.key: words for w in task.workloads if (words := self._too_large(w.size))}
-        fitting = [signature_of(task, w.size)[1] for w in task.workloads if w.key not in self.too_large]
-        arena_bytes = 2 * max(fitting, default=0) if self.on_gpu else 64 << 20
-        self._benches = [Bench(task, device, arena_bytes) for _ in range(1 if self.on_gpu else self.cores)]
+        self._benches = [Bench(task, device) for _ in range(1 if self.on_gpu else self.cores)]
         self._turns = Turns(len(self._benches))
 
     def ready(self) -> Ready:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 
 from autoforge.errors import UsageError, suggest
+from autoforge.harness import nvidia_tools
 from autoforge.harness.cases import Recipe
 from autoforge.harness.examination import Examination
 from autoforge.harness.judge import Judge
@@ -24,7 +25,9 @@ def climb(judge: Judge, job: ClimbJob) -> Climb:
     ladder = _Ladder(judge, job)
     try:
         ladder.static()
-        ladder.run(ladder.compile())
+        ladder.run(plan := ladder.compile())
+        if job.sanitize:
+            ladder.sanitize(plan)
         verdict = Verdict()
     except Fault as fault:
         verdict = fault.verdict(ladder.stage)
@@ -41,6 +44,7 @@ def climb(judge: Judge, job: ClimbJob) -> Climb:
         left_for_gpu=() if judge.on_gpu or verdict.status == "rejected" else (*not_reached, *LEFT_FOR_GPU),
         notes=tuple(ladder.notes)[:8],
         seed=ladder.seed,
+        tolerance_used=round(ladder.tolerance_used, 3),
     )
 
 
@@ -51,6 +55,7 @@ class _Ladder:
         self.interface: Interface | None = None
         self.stage, self.passed = "static", list[str]()
         self.notes: dict[str, None] = {}
+        self.tolerance_used = 0.0
         self._not_compiled: set[str] = set()
         self._sampler = judge.sampler(job.region, self.seed)
 
@@ -99,11 +104,21 @@ class _Ladder:
                         self.stage = stage.__name__
                         stage(exam, plan)
                         self.passed.append(self.stage)
+                        self.tolerance_used = exam.tolerance_used
                         _LOG.info("passed %s", self.stage)
                 except Fault as fault:
                     if fault.status == "rejected" and exam.failed_at and judge.task.outside(exam.failed_at.size):
                         self._confirm_inside_domain(exam, exam.failed_at, fault)
                     raise
+
+    def sanitize(self, plan: Plan) -> None:
+        self.stage = "sanitize"
+        try:
+            nvidia_tools.sanitize(self._judge, self._kernel, self.config, plan.small + plan.shapes, self.seed)
+        except nvidia_tools.Unavailable as reason:
+            self.notes = {f"Not sanitized: {reason}.": None} | self.notes
+        else:
+            self.passed.append(self.stage)
 
     def _confirm_inside_domain(self, exam: Examination, failed: Recipe, fault: Fault) -> None:
         """A size that was shrunk out of the domain proves nothing: the kernel may rely on the pinned ones."""

@@ -1,8 +1,10 @@
 """What this machine offers."""
 
+import functools
 import itertools
 import os
 import statistics
+from collections.abc import Callable
 from importlib import metadata
 from typing import Any
 
@@ -26,21 +28,51 @@ def cores() -> int:
     return len(os.sched_getaffinity(0))
 
 
+@functools.cache
+def peak_gb_per_s() -> float:
+    """The better of a large copy and a large read."""
+    source, target = (torch.zeros(1 << 15, 1 << 11, dtype=torch.int64, device="cuda") for _ in range(2))
+    read, copied = _best_seconds(lambda: source.amax(1)), _best_seconds(lambda: target.copy_(source))
+    return round(source.nbytes / min(read, copied / 2) / 1e9, 1)
+
+
+@functools.cache
+def peak_tflops(dtype: str, tf32: bool) -> float:
+    """Of a large cuBLAS product on random values. Dtypes that it doesn't take get bfloat16's rate."""
+    kind = getattr(torch, dtype if dtype in ("float16", "float32", "float64") else "bfloat16")
+    side = 8192 if kind.itemsize == 2 else 4096
+    a, b = (torch.randn(side, side, dtype=kind, device="cuda") for _ in range(2))
+    torch.backends.cuda.matmul.allow_tf32 = tf32
+    try:
+        return round(2 * side**3 / _best_seconds(lambda: a @ b) / 1e12, 1)
+    finally:
+        torch.backends.cuda.matmul.allow_tf32 = False
+
+
+def _best_seconds(work: Callable[[], object]) -> float:
+    return min(_steps(work, 6)) / 1000
+
+
+def _steps(work: Callable[[], object], count: int) -> list[float]:
+    """Milliseconds between the ends of repeated calls."""
+    marks = [torch.cuda.Event(enable_timing=True) for _ in range(count)]
+    for mark in marks:
+        work()
+        mark.record()
+    torch.cuda.synchronize()
+    return [before.elapsed_time(after) for before, after in itertools.pairwise(marks)]
+
+
 def card_is_shared() -> bool:
     """Whether another process is computing. The card then switches between us, and leaves gaps in steady work.
 
     This looks at behaviour, because inside a container the driver's list of processes is empty or foreign.
     """
-    data = torch.empty(1 << 28, dtype=torch.uint8, device="cuda")
+    data = torch.empty(1 << 26, dtype=torch.int32, device="cuda")
 
     def has_gaps() -> bool:
-        marks = [torch.cuda.Event(enable_timing=True) for _ in range(50)]
-        for mark in marks:
-            data.view(torch.int32).neg_()
-            mark.record()
-        torch.cuda.synchronize()
-        steps = [before.elapsed_time(after) for before, after in itertools.pairwise(marks)]
-        return bool(sum(steps) > 1.2 * len(steps) * statistics.median(steps))
+        steps = _steps(data.neg_, 50)
+        return sum(steps) > 1.2 * len(steps) * statistics.median(steps)
 
     return all(has_gaps() for _ in range(3))
 

@@ -15,6 +15,7 @@ _ON_LONG_ROWS = ("shifted", "runs of -inf")
 @dataclass(frozen=True)
 class Plan:
     small: list[Recipe]  # one for each phase that the kernel has
+    tiny: list[Recipe]
     medium: list[Recipe]
     shapes: list[Recipe]
     numerics: list[Recipe]
@@ -23,7 +24,7 @@ class Plan:
 
     @property
     def sizes(self) -> list[Size]:
-        recipes = [*self.small, *self.medium, *self.shapes, *self.numerics, *self.edges]
+        recipes = [*self.small, *self.tiny, *self.medium, *self.shapes, *self.numerics, *self.edges]
         return list({recipe.size.key: recipe.size for recipe in recipes}.values())
 
 
@@ -42,7 +43,16 @@ def make_plan(
     named = [case for case in task.cases if case.size.within(region) and (on_gpu or sampler.affords(case.size, 4))]
     has_huge = any(spec.elements > 1 << 31 for case in named for spec in task.specs(case.size).values())
     huge = sampler.past_int32(medium[0], environment.gpu.memory // 8) if on_gpu and not has_huge else None
-    drawn = [*small, *medium, *shapes, *long, *timed, *filter(None, [huge]), *(case.size for case in named)]
+    drawn = [
+        *sampler.tiny(),
+        *small,
+        *medium,
+        *shapes,
+        *long,
+        *timed,
+        *filter(None, [huge]),
+        *(case.size for case in named),
+    ]
     drawn += [size.in_phase("backward") for size in drawn if task.grad]
     served = {size.key for size in offered(drawn)}
 
@@ -60,7 +70,8 @@ def make_plan(
     edges = [replace(recipe, edge=case) for case in named for recipe in recipes([case.size])]
     edges += [Recipe(huge)] if huge and huge.key in served else []
     declined = sum(size.key not in served for size in shapes)
-    return Plan(smoke, typical, recipes(shapes + long), numerics, edges, declined)
+    tiny = recipes([*sampler.tiny(), *small, *others, *timed], first_only=True)
+    return Plan(smoke, tiny, typical, recipes(shapes + long), numerics, edges, declined)
 
 
 def _shaped(task: Task, recipes: list[Recipe], distributions: Sequence[str]) -> list[Recipe]:

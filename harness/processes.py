@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -20,13 +21,13 @@ _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 def spawn(
     module: str, environ: Mapping[str, str], *, log: IO[Any] | None = None, new_session: bool = False
 ) -> tuple[subprocess.Popen[bytes], Channel]:
-    """Run a module in a new Python that imports as this one does. It finds its end of the channel with `inherited`."""
+    """Run a module in a new Python. It finds its end of the channel with `inherited`."""
     ours, theirs = socket.socketpair()
-    search_path = os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path)
+    command, environ = python_command(module, theirs.fileno(), environ)
     with theirs:
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", module, str(theirs.fileno())],
-            env={**environ, "PYTHONPATH": search_path},
+            command,
+            env=environ,
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
@@ -36,10 +37,21 @@ def spawn(
     return process, Channel(ours)
 
 
+def python_command(module: str, channel: int, environ: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
+    """The command and the environment for a Python that imports as this one does."""
+    search_path = os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path)
+    return [sys.executable, "-P", "-m", module, str(channel)], {**environ, "PYTHONPATH": search_path}
+
+
 def inherited() -> Channel:
     connection = socket.socket(fileno=int(sys.argv[1]))
     connection.set_inheritable(False)
     return Channel(connection)
+
+
+def find_cuda_tool(name: str) -> str | None:
+    toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin")
+    return shutil.which(name) or shutil.which(name, path=toolkit)
 
 
 def die_with_parent() -> None:

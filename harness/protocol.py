@@ -7,7 +7,7 @@ from typing import Any, Literal
 from autoforge.records import Config, Environment, Interface, Launch, Status, Verdict
 from autoforge.task.model import Phase, Rival, TensorSpec
 
-Role = Literal["compile", "run", "rivals"]
+Role = Literal["compile", "run", "rivals", "probe"]
 Medium = Literal["graph", "tape", "eager"]
 MAIN_FILE = "__kernel__.py"
 CAPTURE = "capture"  # the stage of a failed capture, which only an untrusted kernel is rejected for
@@ -38,9 +38,10 @@ class Slot:
 
 @dataclass(frozen=True)
 class ArenaHandle:
+    """Its file descriptor comes with the request."""
+
     number: int
     size: int
-    cuda: bytes | None  # on a CPU, a file descriptor comes with the request instead
 
 
 @dataclass(frozen=True)
@@ -179,7 +180,8 @@ class Conduct:
 class Spans:
     us: tuple[float, ...]
     timer: Literal["profiler", "events"]
-    device_work: tuple[str, ...] = ()
+    names: tuple[str, ...] = ()  # of all that ran on the device
+    work: tuple[tuple[tuple[int, float], ...], ...] = ()  # for each call: an index into the names, and a time
 
 
 @dataclass(frozen=True)

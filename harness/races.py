@@ -5,6 +5,7 @@ import threading
 from collections import defaultdict
 from dataclasses import replace
 
+from autoforge.harness import machine
 from autoforge.harness.cases import signature_of
 from autoforge.harness.judge import Judge
 from autoforge.harness.protocol import CAPTURE, Fault, Precompile
@@ -12,7 +13,7 @@ from autoforge.harness.stopwatch import RIVAL_TIMEOUT, Runner, Stopwatch, Stumbl
 from autoforge.harness.trials import Trials
 from autoforge.harness.workers import Worker
 from autoforge.jobs import RaceJob
-from autoforge.records import Entrant, Peer, Race, Variant
+from autoforge.records import Entrant, Peer, Race, Roofline, Variant
 from autoforge.task.model import Rival, Workload
 
 FIRST_LOOK_SAMPLES = 5
@@ -26,7 +27,7 @@ class Races:
         self._peers: dict[tuple[str, str], Peer] = {}
         self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self._uncapturable: set[str] = set()
-        self._shared: dict[str, bool] = {}  # whether another process was on the card, by workload
+        self._conditions: dict[str, tuple[bool, Roofline | None]] = {}  # of each workload's latest race
         # torch.compile takes seconds for each workload, so several workers share that.
         lanes = min(max(judge.cores // 3, 1), 6)
         self._lane = {workload.key: index % lanes for index, workload in enumerate(judge.task.workloads)}
@@ -39,7 +40,7 @@ class Races:
         while any(entrant.verdict.status == "passed" and not entrant.timing for entrant in entrants):
             self._race(job, entrants, peers)
         key, rivals_key = job.workload.key, task.rivals_key if job.with_peers else ""
-        return Race(key, tuple(entrants), tuple(peers.values()), rivals_key, self._shared.pop(key, False))
+        return Race(key, tuple(entrants), tuple(peers.values()), rivals_key, *self._conditions.pop(key, (False, None)))
 
     def _first_look(self, job: RaceJob) -> dict[str, Peer]:
         workload, known = job.workload, {peer.name: peer for peer in job.known_peers}
@@ -96,7 +97,7 @@ class Races:
                     sides[rival.name] = self._runner(workers[self._worker_key(rival, workload)], rival)
                 stopwatch = Stopwatch(judge, stack.enter_context(judge.bench(urgent=True)), workload.size)
                 stopwatch.race(list(sides.values()), _rounds(peers, job))
-                self._shared[workload.key] = judge.card_is_shared()
+                self._conditions[workload.key] = judge.card_is_shared(), self._roofline(workload, stopwatch)
         except Stumble as stumble:
             who, fault = next(key for key, side in sides.items() if side is stumble.runner), stumble.fault
             if isinstance(who, str) and fault.stage == CAPTURE:
@@ -113,6 +114,14 @@ class Races:
                     peers[who] = replace(peers[who], timing=side.timing)
                 else:
                     entrants[who] = replace(entrants[who], timing=side.timing)
+
+    def _roofline(self, workload: Workload, stopwatch: Stopwatch) -> Roofline:
+        task, size = self._judge.task, workload.size
+        # The task's expressions are for its forward pass. A backward pass has at least twice the arithmetic.
+        is_forward = size.phase == "forward"
+        moved = task.bytes.value(size.values) if task.bytes and is_forward else stopwatch.bytes
+        flops = task.flops.value(size.values) * (1 if is_forward else 2) if task.flops else None
+        return Roofline(moved, flops, machine.peak_gb_per_s(), machine.peak_tflops(size.dtype, "tf32" in task.allow))
 
     def _runner(self, worker: Worker, rival: Rival) -> Runner:
         return Runner(worker, rival, None, "eager" if rival.name in self._uncapturable else "graph", RIVAL_TIMEOUT)

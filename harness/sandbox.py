@@ -67,7 +67,7 @@ def missing() -> list[str]:
     ]
 
 
-def enter(readable: Iterable[Path], writable: Iterable[Path]) -> None:
+def enter(readable: Iterable[Path], writable: Iterable[Path], profiled: bool = False) -> None:
     """Confine this process, and all that it starts, as far as the host allows. Call it before any thread starts."""
     memory = psutil.Process().memory_info().data + psutil.virtual_memory().total // 2
     limits = {resource.RLIMIT_CORE: 0, resource.RLIMIT_FSIZE: MAX_FILE_BYTES, resource.RLIMIT_DATA: memory}
@@ -80,7 +80,7 @@ def enter(readable: Iterable[Path], writable: Iterable[Path]) -> None:
         _confine_files(version, [*readable, *_installation()], [*writable, *devices, Path("/proc/self/task")])
     if _has_seccomp():
         _filter_calls()
-    _drop_capabilities()
+    _drop_capabilities(profiled)
 
 
 def _installation() -> list[Path]:
@@ -142,12 +142,15 @@ def _filter_calls() -> None:
     )
 
 
-def _drop_capabilities() -> None:
-    """Root keeps only the right to ignore file modes, since its Python may belong to another user."""
-    kept = 1 << 1 if os.geteuid() == 0 else 0
+def _drop_capabilities(profiled: bool) -> None:
+    """Root keeps the right to ignore file modes, since its Python may belong to another user. Under a profiler
+    it also keeps the right to read counters."""
+    ignore_modes, read_counters = 1 << 1, 1 << 38
     header = struct.pack("Ii", 0x20080522, 0)
-    if _libc.capset(header, struct.pack("6I", kept, kept, 0, 0, 0, 0)) != 0:
-        _libc.capset(header, bytes(24))
+    for kept in (ignore_modes | read_counters * profiled, ignore_modes, 0):
+        high, low = divmod(kept, 1 << 32)
+        if _libc.capset(header, struct.pack("6I", low, low, 0, high, high, 0)) == 0:
+            return
 
 
 def _checked(result: int) -> int:

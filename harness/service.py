@@ -14,10 +14,10 @@ from typing import NoReturn
 
 from autoforge.errors import HarnessError, UsageError
 from autoforge.harness.channel import Channel
+from autoforge.harness.parents import Zygote
 from autoforge.harness.processes import adopt_orphans, end_session, inherited
 from autoforge.harness.turns import Cancelled, cancellation
-from autoforge.harness.workers import Zygote
-from autoforge.jobs import Answer, ClimbJob, HarnessOptions, Job, Ready, TrialJob
+from autoforge.jobs import Answer, ClimbJob, CountersJob, HarnessOptions, Job, Ready, TrialJob
 from autoforge.records import Record
 from autoforge.task.model import Task
 
@@ -60,6 +60,7 @@ def _start_log() -> None:
 def _set_up(zygote: Zygote, task: Task, options: HarnessOptions, scratch: Path) -> tuple[Ready, Perform]:
     from autoforge.harness.judge import Judge
     from autoforge.harness.ladder import climb
+    from autoforge.harness.nvidia_tools import read_counters
     from autoforge.harness.races import Races
     from autoforge.harness.trials import Trials
 
@@ -70,6 +71,8 @@ def _set_up(zygote: Zygote, task: Task, options: HarnessOptions, scratch: Path) 
     def perform(job: Job) -> Iterable[Record]:
         if isinstance(job, ClimbJob):
             return [climb(judge, job)]
+        if isinstance(job, CountersJob):
+            return read_counters(judge, job)
         return trials.run(job) if isinstance(job, TrialJob) else [races.run(job)]
 
     return judge.ready(), perform

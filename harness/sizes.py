@@ -58,6 +58,11 @@ class Sampler:
         """The cheapest size of the true domain, however much it costs."""
         return self._cheapest_inside
 
+    def tiny(self) -> list[Size]:
+        """The cheapest sizes that still have a few values to get wrong."""
+        self._random.seed(f"{self._seed} tiny")
+        return _distinct([self._find(self._defaults | self._last_at_least(8), [((2, 3), _TINY)])])
+
     def small(self) -> list[Size]:
         """Cheap sizes, none of them degenerate, in order of preference."""
         return self._several("small", [((13, 17, 21), (2, 3)), ((5,), (1, 2)), (_MEDIUM, _TINY), ((64, 128), _TINY)])
@@ -154,6 +159,9 @@ class Sampler:
 
     def _value(self, name: str, index: int) -> Any:
         return self._options[name][index] if name in self._options else index
+
+    def _last_at_least(self, extent: int) -> dict[str, int]:
+        return {name: dim.around(extent)[1] for name, dim in self._dims.items() if name in self._last}
 
     def _untrivial(self, relation: Expr) -> Size | None:
         """A size where a relation's dims all differ and none is 1: for heads, several groups of several."""

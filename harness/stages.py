@@ -52,7 +52,7 @@ def edges(exam: Examination, plan: Plan) -> None:
 
 def integrity(exam: Examination, plan: Plan) -> None:
     """It stays right when nobody watches, and its launches alone, replayed on new values, give the answer."""
-    for recipe in plan.small:
+    for recipe in plan.tiny:
         draws = [replace(recipe, draw=number) for number in range(3)]
         for count in range(STREAK):
             try:
@@ -61,7 +61,7 @@ def integrity(exam: Examination, plan: Plan) -> None:
                 raise _with_hint(fault, f"This was call {count + 1} of a series of eager calls") from None
     if not exam.kernel.trusted:
         media: tuple[Medium, ...] = ("tape", "graph") if exam.judge.on_gpu else ("tape",)
-        for recipe in plan.small + plan.medium:
+        for recipe in plan.tiny + plan.medium:
             for medium in media:
                 _replay_on_new_values(exam, recipe, medium)
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from autoforge.harness.bench import Bench
-from autoforge.harness.cases import Case, Recipe
+from autoforge.harness.cases import Case, Recipe, slots_of
 from autoforge.harness.judge import Judge, check_conduct
 from autoforge.harness.protocol import (
     Burst,
@@ -73,6 +73,12 @@ class Stopwatch:
     def __init__(self, judge: Judge, bench: Bench, size: Size) -> None:
         self._judge, self._bench, self._size = judge, bench, size
         self._checked = judge.cases.get(Recipe(size), judge.seed)
+
+    @property
+    def bytes(self) -> int:
+        """Of the inputs and the results together."""
+        signature = self._checked.signature
+        return sum(slot.spec.bytes for slot in (*slots_of(signature), *signature.results) if slot)
 
     def trial(self, runner: Runner, samples: int, hopeless_us: float = math.inf) -> None:
         """Time one runner. If its first replays are all slower than `hopeless_us`, those are enough."""
@@ -161,10 +167,11 @@ class Stopwatch:
         for runner in {runner.name: runner for runner in order}.values():
             own = [us for us, who in zip(spans.us, order, strict=True) if who is runner]
             low, median, high = interval(own)
-            runner.timing = Timing(median, low, high, len(own), spans.timer, runner.medium == "graph", runner.host_us)
+            graph, launch_us = runner.medium == "graph", _launch_times(runner, order, spans)
+            runner.timing = Timing(median, low, high, len(own), spans.timer, graph, runner.host_us, launch_us)
         if order[0].is_suspect and not self._judge.task.allow - {"tf32"}:
             launches = {name for runner in order for name in runner.launches}
-            for name in spans.device_work:
+            for name in spans.names:
                 if name not in launches and not _PLUMBING.search(name):
                     raise Fault(f"its graph runs {name[:120]}, which is none of its Triton launches", "integrity")
 
@@ -194,6 +201,13 @@ def interval(samples: Sequence[float]) -> tuple[float, float, float]:
     margin = max(median * NOISE_FLOOR, TICK_US)
     low, high = min(ordered[outside], median - margin), max(ordered[-1 - outside], median + margin)
     return round(low, 3), round(median, 3), round(high, 3)
+
+
+def _launch_times(runner: Runner, order: list[Runner], spans: Spans) -> tuple[float, ...]:
+    launches = {index for index, name in enumerate(spans.names) if name in runner.launches}
+    calls = [work for work, who in zip(spans.work, order, strict=False) if who is runner]
+    times = ([us for index, us in work if index in launches] for work in calls)
+    return tuple(round(statistics.median(samples), 3) for samples in zip(*times, strict=False))
 
 
 def _fresh_scale() -> float:

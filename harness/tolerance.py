@@ -33,11 +33,14 @@ class Band:
             scores = torch.where(self.values.isfinite(), scores, torch.where(same, 0.0, math.inf))
         return scores
 
-    def admits(self, scores: torch.Tensor) -> bool:
+    def used(self, scores: torch.Tensor) -> float:
+        """The share of the tolerance that some scores use. Up to 1 passes."""
         if not scores.numel():
-            return True
-        worst, rms = torch.stack([scores.max(), root_mean_square(scores)]).tolist()
-        return bool(worst <= self.max_score and (rms <= self.max_rms_score or scores.numel() < RMS_NEEDS_ELEMENTS))
+            return 0.0
+        worst, rms = torch.stack([scores.max(), root_mean_square(scores)]).nan_to_num(math.inf).tolist()
+        return float(
+            max(worst / self.max_score, rms / self.max_rms_score if scores.numel() >= RMS_NEEDS_ELEMENTS else 0)
+        )
 
     def admitting(self, reference: torch.Tensor) -> "Band":
         """Raise the limits to twice the reference's own scores, so that one that doesn't upcast can be met."""

@@ -4,7 +4,6 @@ import collections
 import contextlib
 import logging
 import os
-import re
 import secrets
 import shutil
 import signal
@@ -13,14 +12,13 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import psutil
 from pydantic import TypeAdapter
 
 from autoforge.errors import HarnessError
 from autoforge.harness.channel import Channel
-from autoforge.harness.processes import spawn
+from autoforge.harness.parents import Parent
 from autoforge.harness.protocol import Fault, Reply, Request, Start
 from autoforge.harness.turns import Turns, stop_if_cancelled
 
@@ -29,42 +27,22 @@ MAX_CHILDREN = 16
 START_SECONDS = 120.0
 _LOG = logging.getLogger(__name__)
 _REPLY = TypeAdapter(Reply)
-_NEEDED = re.compile(r"PATH|LANG|LC_\w+|LD_LIBRARY_PATH|PYTHONHOME|PYTHONUSERBASE|HOME|CC|(CUDA|NVIDIA|TRITON)_\w+")
-_SECRET_OR_HARMFUL = re.compile(r"KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL|TRITON_INTERPRET|CUDA_LAUNCH_BLOCKING")
 
 
 class Lost(Fault):
     """The worker hung, crashed or broke its CUDA context."""
 
 
-class Zygote:
-    def __init__(self) -> None:
-        # Scrubbed from the start, since /proc/self/environ remembers what a process was born with.
-        environ = {k: v for k, v in os.environ.items() if _NEEDED.fullmatch(k) and not _SECRET_OR_HARMFUL.search(k)}
-        environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
-        environ |= {"TORCHINDUCTOR_COMPILE_THREADS": "1"}
-        _, self._channel = spawn("autoforge.harness.zygote", environ)
-        self._lock = threading.Lock()
-
-    def ask(self, order: str, argument: object, descriptors: Sequence[int] = ()) -> Any:
-        with self._lock:
-            try:
-                self._channel.send((order, argument), descriptors)
-                return self._channel.receive()[0]
-            except (EOFError, ConnectionError):
-                raise HarnessError("the workers' parent process has ended") from None
-
-
 class Worker:
-    """One forked process. It starts in the background, and `started` waits for it."""
+    """One process. It starts in the background, and `started` waits for it."""
 
-    def __init__(self, zygote: Zygote, start: Start, timeout: float, interruptible: bool) -> None:
+    def __init__(self, parent: Parent, start: Start, timeout: float, interruptible: bool) -> None:
         """A cancelled job ends an `interruptible` worker. Others cost more to replace than to wait for."""
-        self._zygote, self._timeout, self._interruptible = zygote, timeout, interruptible
+        self._parent, self._timeout, self._interruptible = parent, timeout, interruptible
         self._folder = start.scratch
         ours, theirs = socket.socketpair()
         with theirs:
-            self.pid: int = zygote.ask("fork", str(self._folder / "log"), [theirs.fileno()])
+            self.pid = parent.start(self._folder / "log", theirs.fileno())
         ours.settimeout(START_SECONDS)
         self._channel = Channel(ours, MAX_REPLY_BYTES)
         self._status: int | None = None
@@ -88,6 +66,13 @@ class Worker:
     def ask(self, request: Request, timeout: float, doing: str, descriptors: Sequence[int] = ()) -> Reply:
         self.started()
         return self._wait(self._send(request, descriptors), timeout, doing)
+
+    def retire(self) -> None:
+        """Let it exit by itself, which a tool around it needs in order to write its report."""
+        if self.alive:
+            self._channel.socket.shutdown(socket.SHUT_WR)
+            self._reap(self._parent.patience)
+        self.end()
 
     def end(self) -> None:
         """Kill it and wait, since a dying worker may still hold the GPU."""
@@ -118,7 +103,7 @@ class Worker:
             self.end()
             raise
         if reply.spent:
-            self.end()
+            self.retire()
         if fault := reply.fault:
             _LOG.info("while %s: %r%s", doing, fault.reason, reply.trace and f"\n{reply.trace[-4000:]}")
             status = "rejected" if fault.status == "passed" else fault.status
@@ -151,7 +136,7 @@ class Worker:
     def _reap(self, patience: float) -> None:
         deadline = time.monotonic() + patience
         while self._status is None and time.monotonic() < deadline:
-            self._status = self._zygote.ask("status", self.pid)
+            self._status = self._parent.status(self.pid)
             time.sleep(0.005)
 
     def _ending(self) -> str:

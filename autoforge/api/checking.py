@@ -25,6 +25,7 @@ def check(
     *,
     config: Mapping[str, Any] | None = None,
     trusted: bool = False,
+    sanitize: bool = False,
     seed: int | None = None,
     options: Options | None = None,
     on_progress: OnProgress | None = None,
@@ -38,22 +39,24 @@ def check(
     with open_session("check", loaded, store, options, Budget(math.inf), on_progress, lambda _: standings) as session:
         session.summarize = lambda: _summarize(session, finished=False)
         timed, workloads = session.ready.environment.timed, session.workloads
-        climbing = session.harness.submit(ClimbJob(subject, dict(config or {}), loaded.region(), seed))
-        for workload in workloads if timed else ():
-            session.harness.submit(standings.first_look(workload))
+        climbing = session.harness.submit(ClimbJob(subject, dict(config or {}), loaded.region(), seed, sanitize))
+        looks = {session.harness.submit(standings.first_look(workload)) for workload in workloads if timed}
         session.wait_for({climbing}, "checking")
         climb = next(record for record in session.records if isinstance(record, Climb))
         if climb.verdict.status != "rejected" and "compile" in climb.stages:
             config = climb.variant.config
             session.perform([TrialJob(subject, config, tuple(workloads))], "trying the workloads")
+            session.wait_for(looks, "timing the baselines")
             leading = [(w, trial.timing) for w in workloads for trial in standings.archive.leaders(w) if trial.timing]
             races = [RaceJob(w, ((subject, config),), True, expected_us=timing.us) for w, timing in leading]
             session.perform(races, "timing")
+        if options.profile:
+            session.read_counters()
         return _summarize(session, finished=True)
 
 
 def _summarize(session: Session, finished: bool) -> Outcome:
-    verdicts = [r.verdict for r in session.records if not isinstance(r, Race)]
+    verdicts = [r.verdict for r in session.records if isinstance(r, Climb | Trial)]
     verdicts += [entrant.verdict for r in session.records if isinstance(r, Race) for entrant in r.entrants]
     verdict = next((verdict for verdict in verdicts if verdict.status == "rejected"), verdicts[0] if verdicts else None)
     if verdict is None or (not finished and verdict.status == "passed"):

@@ -9,6 +9,7 @@ from autoforge.api.session import Options, harness_options, require_writable
 from autoforge.errors import HarnessError, UsageError
 from autoforge.harness import sandbox
 from autoforge.harness.client import Harness
+from autoforge.harness.processes import find_cuda_tool
 from autoforge.jobs import Ready, TrialJob
 from autoforge.records import Trial
 from autoforge.results import Diagnosis, Finding
@@ -38,7 +39,10 @@ def doctor(*, options: Options | None = None) -> Diagnosis:
     findings += [
         *_machine(ready),
         *_trial(trial, ready),
+        *(Finding("note", False, note) for note in ready.notes),
         Finding("sandbox", not gaps, "; ".join(gaps) or "Landlock and seccomp confine untrusted kernels"),
+        _tool("ncu", "--profile gives no hardware counters"),
+        _tool("compute-sanitizer", "--sanitize adds nothing"),
         Finding("cache", True, str(settings.cache)),
         _store(locate(options.store)),
     ]
@@ -73,6 +77,11 @@ def _trial(trial: Trial, ready: Ready) -> list[Finding]:
         detail = "the profiler times graph replays" if is_exact else "the profiler fails, and events add about 5 us"
         findings.append(Finding("timer", is_exact, detail))
     return findings
+
+
+def _tool(name: str, otherwise: str) -> Finding:
+    path = find_cuda_tool(name)
+    return Finding(name, bool(path), path or f"not installed, so {otherwise}")
 
 
 def _store(path: Path) -> Finding:

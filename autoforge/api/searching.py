@@ -124,6 +124,8 @@ def _search(
             session.tick,
         )
         exhausted = loop.run()
+        if options.profile:
+            session.read_counters()
         outcome = replace(_summarize(session), exhausted=exhausted)
         if not outcome.ok:  # the causes may be from earlier runs
             outcome = replace(outcome, failures=failures_of(archive.records()))

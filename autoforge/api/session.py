@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,9 +14,9 @@ from autoforge.api.summaries import failures_of, notes_of, result_of, tally
 from autoforge.budget import Budget, parse_duration
 from autoforge.errors import UsageError
 from autoforge.harness.client import Harness
-from autoforge.jobs import HarnessOptions, Job, Ready
+from autoforge.jobs import CountersJob, HarnessOptions, Job, Ready
 from autoforge.kernel import Kernel
-from autoforge.records import Race, Record, Verdict
+from autoforge.records import Config, Race, Record, Verdict
 from autoforge.results import Interrupted, Outcome, Progress, Result, Status
 from autoforge.search.standings import Standings
 from autoforge.task.model import Task, Workload
@@ -34,6 +35,7 @@ class Options:
     timeout: str | float = 20.0  # after which a kernel has hung
     warm_l2: bool = False
     require_sandbox: bool = False
+    profile: bool = False  # read the winners' hardware counters, after the budget
 
 
 def harness_options(options: Options) -> HarnessOptions:
@@ -88,6 +90,7 @@ class Session:
     ) -> None:
         self.task, self.harness, self.budget = task, harness, budget
         self.records: list[Record] = []
+        self._finished: set[int] = set()
         self.summarize: Callable[[], Outcome] | None = None
         self._stop, self._show, self._shown_at = stop, show, 0.0
         self._write: Callable[[Record, Sequence[Kernel]], None]
@@ -118,13 +121,26 @@ class Session:
         self.wait_for({self.harness.submit(job) for job in jobs}, phase)
 
     def wait_for(self, waiting: set[int], phase: str) -> None:
-        while waiting:
+        while not waiting <= self._finished:
             if (answer := self.harness.receive(0.1)) is None:
                 self.tick(phase)
             elif answer.record:
                 self.keep(answer.record)
             else:
-                waiting.discard(answer.job)
+                self._finished.add(answer.job)
+
+    def read_counters(self) -> None:
+        """For each timed winner that has none yet, in one run of the profiler for each kernel."""
+        archive, entries = self.standings.archive, defaultdict[str, list[tuple[Config, Workload]]](list)
+        for workload in self.workloads:
+            if (winner := self.standings.winner(workload)) and winner.timing:
+                known = archive.counters.get((winner.variant.key, workload.key))
+                entries[winner.variant.kernel] += (
+                    [] if known and known.launches else [(winner.variant.config, workload)]
+                )
+        self.perform(
+            [CountersJob(archive.kernels[key], tuple(own)) for key, own in entries.items() if own], "profiling"
+        )
 
     def tick(self, phase: str) -> None:
         if self._stop.is_set():
@@ -160,6 +176,7 @@ class Session:
             left_for_gpu=list(best.left_for_gpu) if best else [],
             notes=[*self.ready.notes, *skipped, *notes_of(climbs)],
             seed=best.seed if best else None,
+            tolerance_used=best.tolerance_used if best else None,
             seconds=round(self.budget.elapsed, 1),
         )
 

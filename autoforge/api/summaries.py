@@ -2,11 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 
-from autoforge.records import Climb, Peer, Race, Record, Timing, Variant, Verdict
+from autoforge.records import Climb, Counters, Launch, Peer, Race, Record, Roofline, Timing, Variant, Verdict
 from autoforge.results import Failure, Result
+from autoforge.search.profile import launch_shares, profile_of
 from autoforge.search.standings import Standing, Standings
 from autoforge.task.model import Workload
 
@@ -22,12 +23,15 @@ def result_of(standings: Standings, workload: Workload, winner: Standing | None,
     if winner is None:
         return replace(result, reason=reason or _why_none(standings, workload))
     variant, trials = winner.variant, archive.trials[workload.key]
-    launches = [asdict(launch) for launch in trials[variant.key].launches] if variant.key in trials else []
+    built = trials[variant.key].launches if variant.key in trials else ()
+    launches = [asdict(launch) for launch in built]
     name = archive.kernels[variant.kernel].name
     result = replace(result, kernel=variant.kernel, kernel_name=name, config=variant.config, launches=launches)
     if (timing := winner.timing) is None:
         return result
     default, race, values = archive.default(variant.kernel), winner.race, workload.size.values
+    if race and race.roofline:
+        result = _with_profile(result, timing, built, race.roofline, archive.counters.get((variant.key, workload.key)))
     raced = [entrant.timing for entrant in (race.entrants if race else ()) if entrant.variant == default]
     default_timing = next(iter(raced), trials[default.key].timing if default and default.key in trials else None)
     return replace(
@@ -77,7 +81,7 @@ def _verdicts(records: Iterable[Record]) -> Iterator[tuple[Variant, Verdict]]:
     for record in records:
         if isinstance(record, Race):
             yield from ((e.variant, e.verdict) for e in record.entrants if e.verdict.status == "rejected")
-        else:
+        elif not isinstance(record, Counters):
             yield record.variant, record.verdict
 
 
@@ -91,6 +95,16 @@ def _with_peers(result: Result, peers: tuple[Peer, ...]) -> Result:
     return replace(
         result, baseline=baseline, baseline_us=baseline_us, peers=times, peer_notes=notes, yardsticks=yardsticks
     )
+
+
+def _with_profile(
+    result: Result, timing: Timing, built: Sequence[Launch], roofline: Roofline, counters: Counters | None
+) -> Result:
+    read = counters.launches if counters and len(counters.launches) == len(built) else [{}] * len(built)
+    each = zip(result.launches, launch_shares(timing, built, roofline), read, strict=True)
+    launches = [launch | asdict(shares) | {"counters": values} for launch, shares, values in each]
+    profile = asdict(profile_of(timing, built, roofline)) | {"counters_note": counters and counters.verdict.reason}
+    return replace(result, launches=launches, profile=profile)
 
 
 def _timer(timing: Timing) -> str:

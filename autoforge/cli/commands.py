@@ -32,6 +32,7 @@ Target = Annotated[str | None, typer.Option(metavar="ARCH", help="What to compil
 Timeout = Annotated[str, typer.Option(metavar="TIME", help="After this long, a kernel has hung.")]
 WarmL2 = Annotated[bool, typer.Option("--warm-l2", help="Time without clearing the L2 cache before each call.")]
 Sandbox = Annotated[bool, typer.Option("--require-sandbox", help="Stop if untrusted kernels can't be contained.")]
+Profile = Annotated[bool, typer.Option("--profile", help="Say what bounds each winner, with ncu's counters.")]
 
 
 @app.callback(invoke_without_command=True)
@@ -58,13 +59,15 @@ def optimize(
     timeout: Timeout = "20s",
     warm_l2: WarmL2 = False,
     require_sandbox: Sandbox = False,
+    profile: Profile = False,
     as_json: Json = False,
 ) -> int:
     """Find each workload's fastest kernel and config. Run again, it carries on."""
-    options = _options(store, target, timeout, warm_l2, require_sandbox)
+    options = _options(store, target, timeout, warm_l2, require_sandbox, profile)
     return _run(
         lambda view: autoforge.optimize(tasks, budget=budget, seeds=not no_seeds, options=options, on_progress=view),
         as_json,
+        profile,
         then=_command("show", tasks[0], store),
     )
 
@@ -80,15 +83,17 @@ def tune(
     timeout: Timeout = "20s",
     warm_l2: WarmL2 = False,
     require_sandbox: Sandbox = False,
+    profile: Profile = False,
     as_json: Json = False,
 ) -> int:
     """Search one kernel's configs, beside its default config."""
-    options = _options(store, target, timeout, warm_l2, require_sandbox)
+    options = _options(store, target, timeout, warm_l2, require_sandbox, profile)
     return _run(
         lambda view: autoforge.tune(
             task, kernel, budget=budget, baselines=baselines, options=options, on_progress=view
         ),
         as_json,
+        profile,
         then=_command("show", task, store),
     )
 
@@ -101,21 +106,31 @@ def check(
     trusted: Annotated[
         bool, typer.Option("--trusted", help="It is yours: no sandbox, any import or torch op.")
     ] = False,
+    sanitize: Annotated[bool, typer.Option("--sanitize", help="Also run it under compute-sanitizer.")] = False,
     seed: Annotated[int | None, typer.Option(metavar="N", help="Replay the cases of an earlier check.")] = None,
     store: Store = None,
     target: Target = None,
     timeout: Timeout = "20s",
     warm_l2: WarmL2 = False,
     require_sandbox: Sandbox = False,
+    profile: Profile = False,
     as_json: Json = False,
 ) -> int:
     """Take one kernel through every stage of the harness."""
-    options, values = _options(store, target, timeout, warm_l2, require_sandbox), _config(config or [])
+    options, values = _options(store, target, timeout, warm_l2, require_sandbox, profile), _config(config or [])
     return _run(
         lambda view: autoforge.check(
-            task, kernel, config=values, trusted=trusted, seed=seed, options=options, on_progress=view
+            task,
+            kernel,
+            config=values,
+            trusted=trusted,
+            sanitize=sanitize,
+            seed=seed,
+            options=options,
+            on_progress=view,
         ),
         as_json,
+        profile,
         then=_command("tune", task, store, kernel),
         is_check=True,
     )
@@ -151,9 +166,11 @@ def doctor(store: Store = None, target: Target = None, as_json: Json = False) ->
     return 0 if diagnosis.ok else 1
 
 
-def _options(store: str | None, target: str | None, timeout: str, warm_l2: bool, require_sandbox: bool) -> "Options":
+def _options(
+    store: str | None, target: str | None, timeout: str, warm_l2: bool, require_sandbox: bool, profile: bool
+) -> "Options":
     return autoforge.Options(
-        store=store, target=target, timeout=timeout, warm_l2=warm_l2, require_sandbox=require_sandbox
+        store=store, target=target, timeout=timeout, warm_l2=warm_l2, require_sandbox=require_sandbox, profile=profile
     )
 
 
@@ -179,7 +196,11 @@ def _command(verb: str, task: str, store: str | None, *more: str) -> str:
 
 
 def _run(
-    call: "Callable[[Callable[[Progress], None]], Outcome]", as_json: bool, then: str, is_check: bool = False
+    call: "Callable[[Callable[[Progress], None]], Outcome]",
+    as_json: bool,
+    profile: bool,
+    then: str,
+    is_check: bool = False,
 ) -> int:
     from autoforge.cli import INTERRUPTED
     from autoforge.cli.live import live_view
@@ -197,5 +218,5 @@ def _run(
     if as_json:
         print(json.dumps(outcome.to_json()))
     else:
-        print_outcome(outcome, then, is_check)
+        print_outcome(outcome, then, is_check, profile)
     return INTERRUPTED if outcome.interrupted else {"passed": 0, "rejected": 1, "unchecked": 3}[outcome.status]

@@ -6,7 +6,17 @@ from collections.abc import Sequence
 
 from rich.console import Console
 
-from autoforge.cli.tables import comparison, micros, pairs, table, text, timed_table, winners_table, workload_name
+from autoforge.cli.tables import (
+    comparison,
+    launches_table,
+    micros,
+    pairs,
+    table,
+    text,
+    timed_table,
+    winners_table,
+    workload_name,
+)
 from autoforge.results import Diagnosis, Failure, Outcome, Result, StoreSummary, TaskSummary
 
 SHOWN_FAILURES = 5
@@ -38,18 +48,39 @@ class _Page:
             for note in _notes_on(result):
                 self.line(f"{workload_name(result)}: {note}")
 
+    def profile(self, result: Result) -> None:
+        if not result.launches:
+            return
+        self.line()
+        self.line(workload_name(result), "bold")
+        self._console.print(launches_table(result.launches))
+        for launch in result.launches:
+            if counters := launch.get("counters"):
+                readings = (
+                    f"{name.removesuffix('_pct').replace('_', ' ')} {pct:.0f}%" for name, pct in counters.items()
+                )
+                self.line(f"{launch['name']}: {', '.join(readings)}")
+        if profile := result.profile:
+            peaks = f"{profile['peak_gb_per_s']:,.0f} GB/s and {profile['peak_tflops']:,.0f} TFLOPS"
+            self.line(f"The card's ceilings are {peaks}. The host takes {micros(result.host_us)} us to issue a call.")
+            if profile["counters_note"]:
+                self.line(f"No counters: {profile['counters_note']}.")
+            self.line(profile["summary"])
+
     def failures(self, failures: Sequence[Failure]) -> None:
         for failure in failures[:SHOWN_FAILURES]:
             example = " ".join(filter(None, [failure.kernel, pairs(failure.config)]))
             self.line(f"{failure.count} rejected at {failure.stage}, such as {example}: {failure.reason}")
 
 
-def print_outcome(outcome: Outcome, then: str, is_check: bool) -> None:
+def print_outcome(outcome: Outcome, then: str, is_check: bool, profile: bool) -> None:
     page = _Page()
     if outcome.interrupted:
         page.line("Interrupted. Every finished result is stored, and these are the best so far.", "yellow")
     if any(result.kernel or result.leader_us for result in outcome.results):
         page.results(outcome.results, outcome.timed)
+    for result in outcome.results if profile else ():
+        page.profile(result)
     if not is_check:
         counts = ", ".join(f"{count:,} {status}" for status, count in outcome.candidates.items() if count)
         ending = " No config is left to try." if outcome.exhausted and outcome.ok else ""

@@ -79,3 +79,24 @@ def winners_table(results: Sequence[Result], timed: bool) -> Table:
         rows.append(row if timed else [*row, *usage])
     usage_headings = [] if timed else ["registers", "spills", "shared"]
     return table(["workload", "kernel", "config", *usage_headings], rows, right=usage_headings)
+
+
+def launches_table(launches: Sequence[dict[str, Any]]) -> Table:
+    def percent(share: float | None) -> str:
+        return "-" if share is None else f"{share:.0%}"
+
+    rows = (
+        [
+            launch["name"],
+            micros(launch.get("us")),
+            *(f"{launch[key]:,}" for key in ("registers", "spills", "shared")),
+            percent(launch["occupancy"]),
+            *(launch[key] for key in ("waves", "loads", "matrix")),
+            *(percent(launch.get(key)) for key in ("bandwidth_share", "compute_share")),
+        ]
+        for launch in launches
+    )
+    numbers = ["us", "registers", "spills", "shared", "occupancy", "waves"]
+    return table(
+        ["launch", *numbers, "loads", "matrix", "bandwidth", "compute"], rows, [*numbers, "bandwidth", "compute"]
+    )

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from autoforge.kernel import Kernel
-from autoforge.records import Climb, Interface, Race, Record, Trial, Variant, Verdict
+from autoforge.records import Climb, Counters, Interface, Race, Record, Trial, Variant, Verdict
 from autoforge.search.behaviour import Behaviour, behaviour_of
 from autoforge.task.model import Region, Task, Workload
 
@@ -22,6 +22,7 @@ class Archive:
         self.trials: dict[str, dict[VariantKey, Trial]] = defaultdict(dict)  # by workload
         self.races: dict[str, list[Race]] = defaultdict(list)  # by workload
         self.climbs: dict[VariantKey, list[Climb]] = defaultdict(list)
+        self.counters: dict[tuple[VariantKey, str], Counters] = {}
         self._defaults: dict[str, Variant] = {}
         self._admissions: dict[str, Climb] = {}
         self._faults: dict[VariantKey, Verdict] = {}
@@ -34,6 +35,8 @@ class Archive:
             self.races[record.workload].append(record)
             for entrant in record.entrants:
                 self._note(entrant.variant, entrant.verdict)
+        elif isinstance(record, Counters):
+            self.counters[record.variant.key, record.workload] = record
         elif self._counts(record):
             self._note(record.variant, record.verdict)
             if isinstance(record, Trial):
@@ -44,7 +47,8 @@ class Archive:
     def records(self) -> list[Record]:
         """All that counts here."""
         trials = [trial for each in self.trials.values() for trial in each.values()]
-        return [*itertools.chain(*self.climbs.values()), *trials, *itertools.chain(*self.races.values())]
+        races = itertools.chain(*self.races.values())
+        return [*itertools.chain(*self.climbs.values()), *trials, *races, *self.counters.values()]
 
     def admission(self, kernel: str) -> Climb | None:
         """The kernel's own climb: at its default config, over the whole domain."""

@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
-from autoforge.records import Climb, Race, Record, Trial
+from autoforge.records import Climb, Counters, Race, Record, Trial
 
 T = TypeVar("T")
-_KINDS: dict[str, type[Record]] = {"climb": Climb, "trial": Trial, "race": Race}
+_KINDS: dict[str, type[Record]] = {"climb": Climb, "trial": Trial, "race": Race, "counters": Counters}
 
 
 def encode(record: Any) -> str:

@@ -45,8 +45,9 @@ class Clock:
         if len(calls) != len(events):  # events add a few microseconds, so they are the second choice
             return Spans(tuple(events), "events")
         spans = (max(w.end_ns() for w in work) - work[0].start_ns() if work else 0 for work in calls)
-        names = dict.fromkeys(activity.name()[:300] for work in calls for activity in work)
-        return Spans(tuple(span / 1000 for span in spans), "profiler", tuple(names)[:100])
+        names = list(dict.fromkeys(activity.name() for work in calls for activity in work))
+        parts = (tuple((names.index(w.name()), w.duration_ns() / 1000) for w in work[:256]) for work in calls)
+        return Spans(tuple(span / 1000 for span in spans), "profiler", tuple(n[:400] for n in names), tuple(parts))
 
     def _open(self) -> None:
         torch.amax(self._ballast, 1, out=self._sink)

@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from autoforge.harness.protocol import Fault
-from autoforge.harness.triton_private.launches import Launching
+from autoforge.harness.triton_private.launches import Launching, tensors_of
 from autoforge.harness.triton_private.offline import Binary, binary_of
 from autoforge.records import Gpu, Launch
 
@@ -40,6 +40,7 @@ def describe(launch: Launching, gpu: Gpu) -> Launch:
         persistent=binary.loops and programs % gpu.sms == 0 and 0 < programs <= gpu.sms * MAX_BLOCKS_PER_SM,
         tf32=any("mma" in name and ".tf32" in name for name in instructions),
         gluon=binary.gluon,
+        bytes=sum({id(t): t.nbytes for t in tensors_of([*launch.args, *launch.kwargs.values()])}.values()),
     )
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from autoforge.harness import memory
+from autoforge.harness.arena import attach
 from autoforge.harness.channel import Channel
 from autoforge.harness.functions import leaves
 from autoforge.harness.protocol import (
@@ -35,7 +36,7 @@ SPARE_BYTES = 3 << 30  # of cached memory, past which it goes back to the card
 
 
 class Running:
-    def __init__(self, start: Start, channel: Channel) -> None:
+    def __init__(self, start: Start, channel: Channel, with_clock: bool = True) -> None:
         self.start, self._channel = start, channel
         self.on_gpu = start.environment.timed
         self.device = torch.device("cuda" if self.on_gpu else "cpu")
@@ -47,7 +48,7 @@ class Running:
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = "tf32" in start.allow
         if self.on_gpu:
             torch.cuda.set_stream(torch.cuda.Stream())  # the default stream can't be captured
-            self._clock = Clock(start.environment)
+            self._clock = Clock(start.environment) if with_clock else None
 
     def record(self, request: Capture, inputs: list[Any], grad_outputs: Any) -> tuple[Recording, Reply]:
         raise NotImplementedError
@@ -97,7 +98,7 @@ class Running:
     def arguments(self, handle: ArenaHandle, signature: Signature) -> tuple[list[Any], Any, dict[str, torch.Tensor]]:
         """A call's inputs, the gradient of its output, and all those tensors by name."""
         if self._arena is None or self._arena[0] != handle.number:
-            self._arena = handle.number, memory.attach(handle, self._channel.descriptors)
+            self._arena = handle.number, attach(handle, self._channel.descriptors[0], self.device)
         while self._channel.descriptors:
             os.close(self._channel.descriptors.pop())
         slots = [slot for slot in (*signature.arguments, *signature.grad_outputs) if isinstance(slot, Slot)]

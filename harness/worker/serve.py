@@ -20,6 +20,7 @@ from autoforge.harness.triton_private import launches
 from autoforge.harness.worker.compiling import Compiling
 from autoforge.harness.worker.errors import verdict_of
 from autoforge.harness.worker.kernel_running import KernelRunning
+from autoforge.harness.worker.probing import Probing
 from autoforge.harness.worker.rival_running import RivalRunning
 from autoforge.harness.worker.tamper import Tripwires
 
@@ -45,7 +46,7 @@ def serve(channel: Channel) -> None:
         nonce, start = channel.receive()
         _enter(start)
         roles: dict[str, Callable[[Start, Channel], Handler]]
-        roles = {"compile": Compiling, "run": KernelRunning, "rivals": RivalRunning}
+        roles = {"compile": Compiling, "run": KernelRunning, "rivals": RivalRunning, "probe": Probing}
         handler = roles[start.role](start, channel)
         tripwires = Tripwires(start.kernel.folder) if start.kernel and not start.kernel.trusted else None
 
@@ -77,4 +78,6 @@ def _enter(start: Start) -> None:
     if start.kernel and not start.kernel.trusted:
         os.chdir(start.scratch)
         os.environ["HOME"] = str(start.scratch)
-        sandbox.enter(readable=[start.kernel.folder], writable=[start.scratch, start.cache])
+        sandbox.enter(
+            readable=[start.kernel.folder], writable=[start.scratch, start.cache], profiled=start.role == "probe"
+        )

@@ -5,6 +5,7 @@
 q and out are [B, Hq, S, D]; k and v are [B, Hkv, S, D], and query head h reads head h // (Hq / Hkv).
 Descriptors take the address arithmetic and the load masks off the warps, which frees registers for larger
 tiles. Each has the head as a dim of its own, so a tail reads zeros and never the next head's rows.
+The default has no pipeline: three small programs share an SM, and one's softmax hides behind another's products.
 """
 
 import math
@@ -97,12 +98,12 @@ def run(
     v: torch.Tensor,
     causal: bool,
     *,
-    BLOCK_M: int = 128,
+    BLOCK_M: int = 64,
     BLOCK_N: int = 128,
-    HEADS_TOGETHER: int = 4,
+    HEADS_TOGETHER: int = 16,
     ONE_LOOP: bool = False,
-    num_warps: int = 8,
-    num_stages: int = 3,
+    num_warps: int = 4,
+    num_stages: int = 1,
 ) -> torch.Tensor:
     B, Hq, S, D = q.shape
     out = torch.empty_like(q)

@@ -16,10 +16,11 @@ import triton.language as tl
 SPACE = {
     "BLOCK_M": [64, 128],
     "BLOCK_N": [16, 32, 64, 128],
-    "ONE_LOOP": [False, True],  # mask every tile, and spare the second loop's registers and buffers
-    "CACHE_HINT": ["", ".cg"],
+    "LOOK_AHEAD": [False, True],  # load the indices a tile early, so that the gather never waits for them
+    "CACHE_HINT": ["", ".cg"],  # of the gathers
+    "READ_ONCE": ["", "evict_first"],  # of q and the cached output, which should leave L2 to the gathers
     "num_warps": [4, 8],
-    "num_stages": [1, 2, 3, 4, 5, 6, 7],  # the index load takes some, so k and v get about half as many buffers
+    "num_stages": [1, 2, 3, 4, 5, 6, 7],  # without LOOK_AHEAD, the index load takes about half of them
     "maxnreg": [None, 128, 168],  # a cap lets more programs share an SM, and hide each other's gathers
 }
 GROUP = tl.constexpr(128)
@@ -32,35 +33,20 @@ def valid(config: dict, dims: dict) -> bool:
 
 
 @triton.jit
-def attend(
-    acc, peak, total, q, k, v, indices, start, end, scale,
-    D: tl.constexpr, BLOCK_N: tl.constexpr, MASKED: tl.constexpr, CACHE_HINT: tl.constexpr,
-):  # fmt: skip
-    """Fold the list's entries from `start` to `end` into the running softmax."""
-    for first in range(start, end, BLOCK_N):
-        entries = first + tl.arange(0, BLOCK_N)
-        columns = tl.load(indices + entries, entries < end, 0) if MASKED else tl.load(indices + entries)
-        offsets = columns[:, None] * D + tl.arange(0, D)[None, :]
-        if MASKED:
-            keys = tl.load(k + offsets, entries[:, None] < end, 0.0, cache_modifier=CACHE_HINT)
-            values = tl.load(v + offsets, entries[:, None] < end, 0.0, cache_modifier=CACHE_HINT)
-            scores = tl.where(entries[None, :] < end, tl.dot(q, keys.T), -float("inf"))
-        else:
-            scores = tl.dot(q, tl.load(k + offsets, cache_modifier=CACHE_HINT).T)
-            values = tl.load(v + offsets, cache_modifier=CACHE_HINT)
-        new_peak = tl.maximum(peak, tl.max(scores, 1) * scale)
-        weights = tl.exp2(scores * scale - new_peak[:, None])  # one multiply-add for each score
-        shrink = tl.exp2(peak - new_peak)
-        total = total * shrink + tl.sum(weights, 1)
-        acc = tl.dot(weights.to(values.dtype), values, acc * shrink[:, None])
-        peak = new_peak
-    return acc, peak, total
+def fold(acc, peak, total, scores, values, scale):
+    """One step of the running softmax."""
+    new_peak = tl.maximum(peak, tl.max(scores, 1) * scale)
+    weights = tl.exp2(scores * scale - new_peak[:, None])  # one multiply-add for each score
+    shrink = tl.exp2(peak - new_peak)
+    total = total * shrink + tl.sum(weights, 1)
+    return tl.dot(weights.to(values.dtype), values, acc * shrink[:, None]), new_peak, total
 
 
 @triton.jit(do_not_specialize=["S"])
 def column_sparse_attention(
     q, k, v, indices, counts, cached, out, S, K, scale,
-    D: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, ONE_LOOP: tl.constexpr, CACHE_HINT: tl.constexpr,
+    D: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr,
+    LOOK_AHEAD: tl.constexpr, CACHE_HINT: tl.constexpr, READ_ONCE: tl.constexpr,
 ):  # fmt: skip
     # A head's tiles run together, so that its keys and values stay in L2 while they are gathered.
     tiles = tl.cdiv(S, BLOCK_M)
@@ -71,18 +57,33 @@ def column_sparse_attention(
     k += head * S * D
     v += head * S * D
 
+    entries, channels = tl.arange(0, BLOCK_N), tl.arange(0, D)[None, :]
     queries = top + tl.arange(0, BLOCK_M)[:, None]
-    offsets = head * S * D + (queries * D + tl.arange(0, D)[None, :])
-    tile = tl.load(q + offsets, queries < S, 0.0)
+    offsets = head * S * D + (queries * D + channels)
+    tile = tl.load(q + offsets, queries < S, 0.0, eviction_policy=READ_ONCE)
     acc = tl.zeros([BLOCK_M, D], tl.float32)
     peak = tl.full([BLOCK_M], -float("inf"), tl.float32)
     total = tl.zeros([BLOCK_M], tl.float32)
-    whole = 0 if ONE_LOOP else count // BLOCK_N * BLOCK_N
-    if not ONE_LOOP:
-        acc, peak, total = attend(acc, peak, total, tile, k, v, indices, 0, whole, scale, D, BLOCK_N, False, CACHE_HINT)
-    acc, peak, total = attend(acc, peak, total, tile, k, v, indices, whole, count, scale, D, BLOCK_N, True, CACHE_HINT)
+
+    whole = count // BLOCK_N * BLOCK_N
+    if whole < count:  # the ragged tile comes first, so that the loop needs no mask
+        real = whole + entries < count
+        rows = tl.load(indices + whole + entries, real, 0)[:, None] * D + channels
+        scores = tl.where(real[None, :], tl.dot(tile, tl.load(k + rows, real[:, None], 0.0).T), -float("inf"))
+        acc, peak, total = fold(acc, peak, total, scores, tl.load(v + rows, real[:, None], 0.0), scale)
+    upcoming = tl.load(indices + entries, entries < whole, 0)
+    for first in range(0, whole, BLOCK_N):
+        if LOOK_AHEAD:
+            rows = upcoming[:, None] * D + channels
+            upcoming = tl.load(indices + first + BLOCK_N + entries, first + BLOCK_N < whole, 0)
+        else:
+            rows = tl.load(indices + first + entries)[:, None] * D + channels
+        scores = tl.dot(tile, tl.load(k + rows, cache_modifier=CACHE_HINT).T)
+        acc, peak, total = fold(acc, peak, total, scores, tl.load(v + rows, cache_modifier=CACHE_HINT), scale)
+
     sparse = acc * (1.0 / tl.maximum(total, 1e-30))[:, None]  # zeros for a group with nothing selected
-    tl.store(out + offsets, tl.load(cached + offsets, queries < S).to(tl.float32) + sparse, queries < S)
+    before = tl.load(cached + offsets, queries < S, eviction_policy=READ_ONCE)
+    tl.store(out + offsets, before.to(tl.float32) + sparse, queries < S)
 
 
 def run(
@@ -95,17 +96,19 @@ def run(
     *,
     BLOCK_M: int = 128,
     BLOCK_N: int = 64,
-    ONE_LOOP: bool = False,
+    LOOK_AHEAD: bool = True,
     CACHE_HINT: str = "",
+    READ_ONCE: str = "",
     num_warps: int = 8,
-    num_stages: int = 3,
+    num_stages: int = 2,
     maxnreg: int | None = None,
 ) -> torch.Tensor:
     B, H, S, D = q.shape
     out = torch.empty_like(q)
     scale = math.log2(math.e) / math.sqrt(D)  # the hardware's exponential is base 2
     column_sparse_attention[(B * H * triton.cdiv(S, BLOCK_M),)](
-        q, k, v, indices, counts, cached, out, S, indices.shape[-1], scale, D, BLOCK_M, BLOCK_N, ONE_LOOP, CACHE_HINT,
+        q, k, v, indices, counts, cached, out, S, indices.shape[-1], scale,
+        D, BLOCK_M, BLOCK_N, LOOK_AHEAD, CACHE_HINT, READ_ONCE,
         num_warps=num_warps, num_stages=num_stages, **({"maxnreg": maxnreg} if maxnreg else {}),
     )  # fmt: skip
     return out
