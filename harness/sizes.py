@@ -26,7 +26,7 @@ class Limits:
     stretch: int  # a bound may cost this many times more
 
 
-INTERPRETER = Limits(1 << 17, 400, 1e8, cases=16, stretch=1)
+INTERPRETER = Limits(1 << 17, 272, 1e8, cases=16, stretch=1)
 GPU = Limits(1 << 23, 1 << 21, 1e10, cases=40, stretch=16)
 
 
@@ -41,6 +41,7 @@ class Sampler:
         self._options = self._listed(region)
         last_extents = [tensor.shape[-1] for tensor in task.tensors.values() if tensor.shape]
         self._last = {name for extent in last_extents for name in extent.names}
+        self._columns = {name for t in task.tensors.values() if len(t.shape) > 1 for name in t.shape[-1].names}
         self._base = next((w.size for w in task.workloads if w.size.within(region)), task.workloads[0].size)
         self._allowance = 1.0
         self._make_room()
@@ -76,6 +77,8 @@ class Sampler:
         self._random.seed(f"{self._seed} long")
         sizes = []
         for name, timed in self._timed.items():
+            if self._limits is INTERPRETER and name not in self._last:
+                continue  # many programs are slow there, and tell little
             extents = (self._dims[name].around(timed >> shift)[0] for shift in range(24) if timed >> shift >= LONG)
             sizes.append(
                 next(filter(None, (self._find(self._defaults | {name: n}, [(_SMALL, _TINY)]) for n in extents)), None)
@@ -251,7 +254,12 @@ class Sampler:
         return None
 
     def _rows(self, size: Size) -> float:
-        return max(math.prod(spec.shape[:-1]) for spec in self._task.specs(size).values()) / self._limits.rows
+        """A dim that is some matrix's last is tiled or looped over, and doesn't count."""
+        counts = (
+            math.prod(extent.count(size.values) for extent in tensor.shape[:-1] if not extent.names & self._columns)
+            for tensor in self._task.tensors.values()
+        )
+        return max(counts) / self._limits.rows
 
     def _largest(self, size: Size) -> int:
         return max(spec.elements for spec in self._task.specs(size).values())
