@@ -12,7 +12,7 @@ from pathlib import Path
 from autoforge.harness.client import Harness
 from autoforge.jobs import HarnessOptions, RaceJob, TrialJob
 from autoforge.kernel import Kernel
-from autoforge.records import Race, Trial
+from autoforge.records import Config, Race, Trial
 from autoforge.task.load import BUNDLED_SEEDS, load_task
 from autoforge.task.model import Workload
 from benchmarks.common import perform, print_table
@@ -29,7 +29,10 @@ def main() -> None:
     sizes = [replace(task.workloads[0].size, dims=task.workloads[0].size.dims | {"B": B, "S": S}) for B, S in SIZES]
     task = replace(task, workloads=tuple(Workload(size, size.dims) for size in sizes))
     kernel = Kernel.read(BUNDLED_SEEDS / "attention" / "flash.py", origin="seed", trusted=False)
-    twins = ((kernel, {}), (replace(kernel, source=kernel.source + "# a copy\n"), {}))
+    twins: tuple[tuple[Kernel, Config], ...] = (
+        (kernel, {}),
+        (replace(kernel, source=kernel.source + "# a copy\n"), {}),
+    )
     rows, met = [], True
     with tempfile.TemporaryDirectory() as cache, Harness(task, HarnessOptions(Path(cache))) as harness:
         if not (ready := harness.ready()) or not ready.environment.timed:

@@ -70,6 +70,8 @@ class Document:
         line = min(error.problem_mark.line + 1 if error.problem_mark else 1, len(lines))
         if re.match(r" *\t", lines[line - 1]):
             return TaskError(self.path, line, "this line is indented with a tab, and YAML needs spaces")
+        if "nesting depth" in (error.problem or ""):  # the parser looks ahead, and may meet its own limit first
+            self._limit(line, MAX_DEPTH + 1, MAX_DEPTH, "levels of nesting")
         began = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
         return TaskError(self.path, line, f"this is not valid YAML: {error.problem}{began}")
 

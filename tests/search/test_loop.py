@@ -1,0 +1,78 @@
+import collections
+
+import pytest
+
+from autoforge.jobs import ClimbJob, TrialJob
+from autoforge.loop import Loop
+from autoforge.records import Interface
+from autoforge.search.archive import Archive
+from autoforge.search.proposer import Newcomers
+from autoforge.search.standings import Standings
+from autoforge.search.tuner import Tuner
+from autoforge.sources import canonical
+from tests.search.world import KERNEL, LARGE, SMALL, TASK, World, bowl
+
+
+def run(world, history):
+    archive = Archive(TASK, [KERNEL], history)
+    standings = Standings(archive)
+
+    def keep(record):
+        history.append(record)
+        archive.add(record)
+
+    proposers = [Newcomers(archive), Tuner(archive, TASK.workloads, seed=0)]
+    Loop(world, standings, proposers, list(TASK.workloads), world, True, 4, keep, lambda phase: None).run()
+    return standings
+
+
+def trials_of(*worlds):
+    jobs = [job for world in worlds for job in world.jobs if isinstance(job, TrialJob)]
+    return collections.Counter((canonical(job.config), workload.key) for job in jobs for workload in job.workloads)
+
+
+def test_it_finds_each_optimum_and_stops_when_nothing_is_left():
+    standings = run(world := World(1000), [])
+    assert standings.winner(SMALL).variant.config == {"A": 4, "B": 3, "MODE": "y"}
+    assert standings.winner(LARGE).variant.config == {"A": 16, "B": 3, "MODE": "y"}
+    assert standings.is_settled(SMALL)
+    assert world.elapsed < 40
+
+
+def test_a_later_run_repeats_nothing_not_even_what_failed_to_compile():
+    def cost(config, workload):
+        return None if config["A"] == 32 else bowl(config, workload)
+
+    history, worlds = [], [World(12, cost=cost), World(1000, cost=cost), World(1000, cost=cost)]
+    live = [run(world, history) for world in worlds][1]
+    assert all(map(trials_of, worlds[:2]))
+    assert list(trials_of(*worlds).values()) == [1] * 96
+    assert all(not isinstance(job, ClimbJob | TrialJob) and not job.entrants for job in worlds[2].jobs)
+    assert Archive(TASK, [KERNEL], history).cells(SMALL) == live.archive.cells(SMALL)
+
+
+@pytest.mark.parametrize("seconds", [30, 90, 400])
+def test_a_billion_configs_are_searched_within_the_budget(seconds):
+    space = Interface({name: list(range(32)) for name in "ABCDEF"}, dict.fromkeys("ABCDEF", 0))
+    world = World(seconds, space, lambda config, _: 10 + sum(abs(value - 20) for value in config.values()))
+    standings = run(world, [])
+    assert 0.9 * seconds <= world.elapsed <= 1.1 * seconds
+    assert standings.winner(SMALL).timing.us < {30: 60, 90: 35, 400: 12}[seconds]
+
+
+def test_the_fastest_config_is_no_winner_if_its_climb_fails():
+    standings = run(World(1000, wrong=lambda config: config == {"A": 4, "B": 3, "MODE": "y"}), [])
+    assert standings.winner(SMALL).variant.config == {"A": 4, "B": 3, "MODE": "x"}
+
+
+def test_a_wrong_kernel_costs_no_trials():
+    standings = run(world := World(1000, wrong=lambda config: True), [])
+    assert standings.winner(SMALL) is None
+    assert not trials_of(world)
+
+
+def test_a_budget_too_short_for_one_check_still_gives_a_raced_result():
+    standings = run(world := World(0.1), [])
+    assert standings.is_settled(SMALL)
+    assert standings.is_settled(LARGE)
+    assert len(trials_of(world)) == 2

@@ -1,0 +1,59 @@
+import random
+
+import pytest
+
+from autoforge.kernel import Kernel
+from autoforge.records import Interface
+from autoforge.search.archive import Archive
+from autoforge.search.proposer import Newcomers
+from autoforge.search.space import Space
+from autoforge.search.tuner import Tuner
+from autoforge.sources import canonical
+from tests.search.world import INTERFACE, KERNEL, SMALL, TASK, climb, variant
+
+
+def newcomers():
+    return Newcomers(Archive(TASK, [Kernel(f"# kernel {number}") for number in range(5)]))
+
+
+def tuner(**options):
+    return Tuner(Archive(TASK, [KERNEL], [climb(variant())]), TASK.workloads, seed=0, **options)
+
+
+def subject(candidate):
+    return candidate.kernel.id, canonical(candidate.config)
+
+
+@pytest.mark.parametrize("make", [newcomers, tuner])
+def test_the_contract_of_ask_and_tell(make):
+    proposer = make()
+    asked = list(iter(proposer.ask, None))
+    assert (
+        len({candidate.id for candidate in asked}) == len({subject(candidate) for candidate in asked}) == len(asked) > 1
+    )
+    called_off = random.Random(0).sample(asked, 3)
+    for candidate in called_off:
+        proposer.tell(candidate.id, [])
+    assert sorted(map(subject, iter(proposer.ask, None))) == sorted(map(subject, called_off))
+
+
+def test_the_default_comes_first_and_then_the_hints():
+    hint = {"A": 8, "B": 99, "GONE": 1}
+    proposer = tuner(hints={workload.key: [hint] for workload in TASK.workloads})
+    assert [proposer.ask().config for _ in range(2)] == [INTERFACE.default, INTERFACE.default | {"A": 8}]
+
+
+def test_a_kernel_is_not_tuned_before_it_is_admitted():
+    assert Tuner(Archive(TASK, [KERNEL]), [SMALL]).ask() is None
+
+
+def test_a_space_is_covered_once_and_holds_its_default():
+    space = Space(Interface({"A": [4, 2], "B": ["x", "y", None]}, {"A": 3, "B": "x", "FIXED": 7}))
+    configs = list(space.shuffled(random.Random(0)))
+    assert len(configs) == len(set(map(canonical, configs))) == 9
+    assert [(c["A"], c["B"], c["FIXED"]) for c in space.neighbours(space.default)] == [
+        (2, "x", 7),
+        (4, "x", 7),
+        (3, "y", 7),
+        (3, None, 7),
+    ]

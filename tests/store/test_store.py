@@ -1,0 +1,101 @@
+import contextlib
+import sqlite3
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from autoforge.api.history import counting, hints
+from autoforge.errors import UsageError
+from autoforge.harness.targets import TARGETS
+from autoforge.records import Environment, Verdict
+from autoforge.store import FORMAT, tables
+from autoforge.store.reader import locate, read_history, read_tasks
+from autoforge.store.writer import Writer
+from tests.search.world import KERNEL, SMALL, TASK, climb, race, trial, variant
+
+H100 = Environment(TARGETS["sm90"], True, "2.11", "3.6")
+RECORDS = [climb(variant()), trial(variant(), 20), trial(variant(A=2), 10), race((variant(), 20))]
+
+
+def write(path, records, environment=H100, task=TASK, kernel=KERNEL):
+    with contextlib.closing(Writer(path, "optimize", task, environment)) as writer:
+        for record in records:
+            writer.add(record, [kernel])
+    return path
+
+
+def test_each_result_can_be_read_as_soon_as_it_is_added(tmp_path):
+    path, kernel = (
+        tmp_path / "a b?#%/store.db",
+        replace(KERNEL, source="'); DROP TABLE results; --", path=Path("/é.py")),
+    )
+    with contextlib.closing(Writer(path, "optimize", TASK, H100)) as writer:
+        assert not path.parent.exists()
+        for count, record in enumerate(RECORDS, 1):
+            writer.add(record, [kernel])
+            assert [stored.record for stored in read_history(path, TASK.name).results] == RECORDS[:count]
+    assert read_history(path, TASK.name).kernels == {kernel.id: kernel}
+    assert [(task.name, task.kernels, task.results) for task in read_tasks(path)] == [(TASK.name, 1, 4)]
+
+
+def test_the_migrations_build_the_declared_schema(tmp_path):
+    with sa.create_engine(f"sqlite:///{write(tmp_path / 'store.db', RECORDS)}").connect() as store:
+        context = MigrationContext.configure(store, opts={"version_table": "autoforge_format"})
+        assert context.get_current_revision() == FORMAT
+        assert compare_metadata(context, tables.metadata) == []
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"environment": replace(H100, triton="3.9")},
+        {"environment": replace(H100, gpu=TARGETS["sm80"])},
+        {"environment": replace(H100, warm_l2=True)},
+        {"task": replace(TASK, key="edited")},
+    ],
+)
+def test_results_from_elsewhere_are_only_hints(tmp_path, other):
+    history = read_history(write(tmp_path / "store.db", RECORDS, **other), TASK.name)
+    assert counting(history, TASK, H100) == []
+    assert hints(history) == {SMALL.key: [variant(A=2).config]}
+
+
+def test_what_a_cpu_could_not_compile_stays_ruled_out_on_the_gpu(tmp_path):
+    failed = replace(trial(variant(A=8), 1), verdict=Verdict("rejected", "compile", "too large"), timing=None)
+    path = write(tmp_path / "store.db", [climb(variant()), failed], replace(H100, timed=False))
+    assert counting(read_history(path, TASK.name), TASK, H100) == [failed]
+
+
+@pytest.mark.parametrize(
+    ("sql", "words"),
+    [
+        (None, "can't be read as a store"),
+        ("CREATE TABLE recipes (name)", "no autoforge store"),
+        ("CREATE TABLE autoforge_format (v); INSERT INTO autoforge_format VALUES ('9999')", "store format 9999"),
+    ],
+)
+def test_what_is_no_store_is_refused_and_left_alone(tmp_path, sql, words):
+    path = tmp_path / "store.db"
+    if sql:
+        with contextlib.closing(sqlite3.connect(path)) as database:
+            database.executescript(sql)
+    else:
+        path.write_text("my notes\n" * 100)
+    before = path.read_bytes()
+    with pytest.raises(UsageError, match=words):
+        read_history(path, TASK.name)
+    assert path.read_bytes() == before
+
+
+def test_a_store_is_located_by_path_folder_url_or_environment(tmp_path, monkeypatch):
+    assert locate(None) == Path(".autoforge/store.db")
+    assert locate(tmp_path) == locate(f"sqlite:///{tmp_path}/store.db") == tmp_path / "store.db"
+    monkeypatch.setenv("AUTOFORGE_STORE", "elsewhere.db")
+    assert locate(None) == Path("elsewhere.db")
+    with pytest.raises(UsageError) as error:
+        locate("mysql://me:secret@localhost/db")
+    assert "secret" not in str(error.value)

@@ -1,0 +1,28 @@
+import pytest
+
+import autoforge
+from autoforge.search.behaviour import behaviour_of
+from autoforge.store.reader import read_history
+from autoforge.task.load import BUNDLED_SEEDS
+
+LOADS_AND_SCHEDULES = {
+    "attention/flash.py": ("async", "wgmma", "tiled"),
+    "attention/flash_tma.py": ("tma", "wgmma", "tiled"),
+    "column_sparse_attention/gather.py": ("async", "wgmma", "tiled"),
+    "paged_decode/split_kv.py": ("async", "mma", "several"),
+    "rms_norm/persistent.py": ("async", "none", "persistent"),
+    "rms_norm/rows.py": ("plain", "none", "tiled"),
+}
+
+
+@pytest.mark.parametrize(
+    "seed", sorted(BUNDLED_SEEDS.glob("*/*.py")), ids=lambda path: f"{path.parent.name}/{path.name}"
+)
+def test_a_seed_passes_without_trust(seed, tmp_path):
+    task, store = seed.parent.name, tmp_path / "store.db"
+    outcome = autoforge.check(task, seed, options=autoforge.Options(store=store))
+    assert outcome.status == "passed", outcome.reason
+    assert all(result.launches and (result.us is not None) == outcome.timed for result in outcome.results)
+    if outcome.target == "sm90" and (expected := LOADS_AND_SCHEDULES.get(f"{task}/{seed.name}")):
+        trial = next(stored.record for stored in read_history(store, task).results if stored.record.kind == "trial")
+        assert behaviour_of(trial.launches)[:3] == expected
