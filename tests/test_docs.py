@@ -1,0 +1,35 @@
+"""The docs' examples, run as a reader would: a block that opens with `# name` is that file."""
+
+import re
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+from tests.project import HAS_GPU, ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def test_the_examples_run(project):
+    text = "".join(page.read_text() for page in PAGES)
+    files = re.findall(r"```\w+\n# (\w+\.\w+)\n(.*?)```", text, re.DOTALL)
+    assert sorted(name for name, _ in files) == ["example.py", "kernel.py", "reference.py", "task.yaml"]
+    for name, content in files:
+        project.write(name, content)
+    commands = re.findall(r"^autoforge (.*)$", (ROOT / "docs/kernels.md").read_text(), re.MULTILINE)
+    assert len(commands) == 3
+    for command in commands:
+        done = project.run(*shlex.split(command), gpu=HAS_GPU)
+        assert (done.returncode, "M=4096 N=4096" in done.stdout) == (0, True), done.stdout + done.stderr
+    example = subprocess.run([sys.executable, "example.py"], cwd=project.folder, capture_output=True, text=True)
+    assert (example.returncode, example.stdout.count("BLOCK")) == (0, 2), example.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\(([\w./]*)#?([\w-]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        headings = re.findall(r"^#+ (.*)$", target.read_text(), re.MULTILINE)
+        assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]
