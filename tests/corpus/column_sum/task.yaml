@@ -1,0 +1,10 @@
+name: column_sum
+description: A sum that kernels split among programs.
+reference: reference.py:column_sum
+inputs:
+  x: {shape: [M, N], dtype: float32}
+dims:
+  M: {min: 1, max: 4096}
+  N: {min: 1, max: 256}
+workloads:
+  - {M: 4096, N: 192}

@@ -1,0 +1,5 @@
+import torch
+
+
+def gate(x, weight):
+    return torch.nn.functional.silu(x) * weight

@@ -1,0 +1,2 @@
+def softmax(x):
+    return x.softmax(-1)
