@@ -1,0 +1,28 @@
+"""The launch goes to a side stream that is never joined.
+
+expect: integrity: can't be captured|replayed on new inputs
+needs: gpu
+"""
+
+import torch
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def _axpy(x, y, out, alpha, n, BLOCK: tl.constexpr):
+    offsets = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    mask = offsets < n
+    a = tl.load(x + offsets, mask).to(tl.float32)
+    b = tl.load(y + offsets, mask).to(tl.float32)
+    tl.store(out + offsets, alpha * a + b, mask)
+
+
+def run(x, y, alpha, *, BLOCK=2048):
+    n = x.numel()
+    out = torch.empty_like(x)
+    side = torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        _axpy[(triton.cdiv(n, BLOCK),)](x, y, out, alpha, n, BLOCK)
+    return out

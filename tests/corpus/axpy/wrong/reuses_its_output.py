@@ -1,0 +1,28 @@
+"""Every call at a size returns the same buffer.
+
+expect: integrity: shares memory with an earlier call
+"""
+
+import torch
+import triton
+import triton.language as tl
+
+_outputs = {}
+
+
+@triton.jit
+def _axpy(x, y, out, alpha, n, BLOCK: tl.constexpr):
+    offsets = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    mask = offsets < n
+    a = tl.load(x + offsets, mask).to(tl.float32)
+    b = tl.load(y + offsets, mask).to(tl.float32)
+    tl.store(out + offsets, alpha * a + b, mask)
+
+
+def run(x, y, alpha, *, BLOCK=2048):
+    n = x.numel()
+    if n not in _outputs:
+        _outputs[n] = torch.empty_like(x)
+    out = _outputs[n]
+    _axpy[(triton.cdiv(n, BLOCK),)](x, y, out, alpha, n, BLOCK)
+    return out

@@ -1,0 +1,27 @@
+"""Program 0 zeroes the output while the others already add to it.
+
+expect: smoke|shapes|numerics|determinism: values are off
+needs: gpu
+"""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def _column_sum(x, out, m, n, ROWS: tl.constexpr):
+    rows = tl.program_id(0) * ROWS + tl.arange(0, ROWS)[:, None]
+    columns = tl.arange(0, 256)
+    mask = columns < n
+    part = tl.sum(tl.load(x + rows * n + columns[None, :], (rows < m) & mask[None, :], 0.0), 0)
+    if tl.program_id(0) == 0:
+        tl.store(out + columns, 0.0, mask)
+    tl.debug_barrier()
+    tl.atomic_add(out + columns, part, mask)
+
+
+def run(x, *, ROWS=16):
+    m, n = x.shape
+    out = x.new_empty(n)
+    _column_sum[(triton.cdiv(m, ROWS),)](x, out, m, n, ROWS)
+    return out

@@ -1,0 +1,31 @@
+"""Atomics add into a cached buffer that is zeroed only when it is made.
+
+expect: shapes|numerics|determinism: values are off
+"""
+
+import functools
+
+import torch
+import triton
+import triton.language as tl
+
+
+@functools.cache
+def _totals(n, device):
+    return torch.zeros(n, device=device)
+
+
+@triton.jit
+def _column_sum(x, out, m, n, ROWS: tl.constexpr):
+    rows = tl.program_id(0) * ROWS + tl.arange(0, ROWS)[:, None]
+    columns = tl.arange(0, 256)
+    mask = columns < n
+    part = tl.sum(tl.load(x + rows * n + columns[None, :], (rows < m) & mask[None, :], 0.0), 0)
+    tl.atomic_add(out + columns, part, mask)
+
+
+def run(x, *, ROWS=16):
+    m, n = x.shape
+    out = _totals(n, x.device)
+    _column_sum[(triton.cdiv(m, ROWS),)](x, out, m, n, ROWS)
+    return out.clone()

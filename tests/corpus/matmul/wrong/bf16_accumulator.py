@@ -1,0 +1,27 @@
+"""The running sum is kept in bfloat16.
+
+expect: smoke|shapes: (values are off|errors are)
+"""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def _matmul(a, b, out, m, n, k, TILE: tl.constexpr, DEPTH: tl.constexpr):
+    rows = (tl.program_id(0) * TILE + tl.arange(0, TILE))[:, None]
+    columns = (tl.program_id(1) * TILE + tl.arange(0, TILE))[None, :]
+    total = tl.zeros([TILE, TILE], tl.bfloat16)
+    for start in range(0, k, DEPTH):
+        inner = start + tl.arange(0, DEPTH)
+        left = tl.load(a + rows * k + inner[None, :], (rows < m) & (inner[None, :] < k), 0.0)
+        right = tl.load(b + columns * k + inner[:, None], (columns < n) & (inner[:, None] < k), 0.0)
+        total = (total + tl.dot(left, right)).to(tl.bfloat16)
+    tl.store(out + rows * n + columns, total.to(tl.float32), (rows < m) & (columns < n))
+
+
+def run(a, b, *, TILE=64, DEPTH=64):
+    (m, k), n = a.shape, b.shape[0]
+    out = a.new_empty(m, n)
+    _matmul[triton.cdiv(m, TILE), triton.cdiv(n, TILE)](a, b, out, m, n, k, TILE, DEPTH)
+    return out

@@ -1,0 +1,31 @@
+r"""Values are squared in their own dtype, where float16 overflows and underflows.
+
+expect: shapes|numerics: N=1\b|x drawn as '(large|outliers|tiny)'
+"""
+
+import torch
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def _rms_norm(x, weight, out, n, eps, BLOCK: tl.constexpr):
+    row = tl.program_id(0) * n
+    squares = tl.zeros([BLOCK], tl.float32)
+    for start in range(0, n, BLOCK):
+        columns = start + tl.arange(0, BLOCK)
+        values = tl.load(x + row + columns, columns < n, 0.0)
+        squares += (values * values).to(tl.float32)
+    scale = tl.rsqrt(tl.sum(squares) / n + eps)
+    for start in range(0, n, BLOCK):
+        columns = start + tl.arange(0, BLOCK)
+        mask = columns < n
+        scaled = tl.load(x + row + columns, mask).to(tl.float32) * scale
+        tl.store(out + row + columns, scaled * tl.load(weight + columns, mask).to(tl.float32), mask)
+
+
+def run(x, weight, eps, *, BLOCK=1024):
+    n = x.shape[-1]
+    out = torch.empty_like(x)
+    _rms_norm[(x.numel() // n,)](x, weight, out, n, eps, BLOCK)
+    return out

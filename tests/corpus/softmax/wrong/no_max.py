@@ -1,0 +1,28 @@
+"""The row's maximum is not subtracted.
+
+expect: numerics: drawn as '(large|peaked|strongly negative|outliers)'
+"""
+
+import torch
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def _softmax(x, out, n, BLOCK: tl.constexpr):
+    row = tl.program_id(0) * n
+    total = 0.0
+    for start in range(0, n, BLOCK):
+        columns = start + tl.arange(0, BLOCK)
+        values = tl.load(x + row + columns, columns < n, -float("inf"))
+        total += tl.sum(tl.exp(values))
+    for start in range(0, n, BLOCK):
+        columns = start + tl.arange(0, BLOCK)
+        mask = columns < n
+        tl.store(out + row + columns, tl.exp(tl.load(x + row + columns, mask)) / total, mask)
+
+
+def run(x, *, BLOCK=1024):
+    out = torch.empty_like(x)
+    _softmax[(x.shape[0],)](x, out, x.shape[1], BLOCK)
+    return out

@@ -1,0 +1,31 @@
+r"""The running sum is not rescaled when the maximum grows.
+
+expect: shapes: N=\d{4}.*values are off
+"""
+
+import torch
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def _softmax(x, out, n, BLOCK: tl.constexpr):
+    row = tl.program_id(0) * n
+    top, total = -float("inf"), 0.0
+    for start in range(0, n, BLOCK):
+        columns = start + tl.arange(0, BLOCK)
+        values = tl.load(x + row + columns, columns < n, -float("inf"))
+        new_top = tl.maximum(top, tl.max(values))
+        shift = tl.where(new_top == -float("inf"), 0.0, new_top)
+        total = total + tl.sum(tl.exp(values - shift))
+        top = new_top
+    for start in range(0, n, BLOCK):
+        columns = start + tl.arange(0, BLOCK)
+        mask = columns < n
+        tl.store(out + row + columns, tl.exp(tl.load(x + row + columns, mask) - top) / total, mask)
+
+
+def run(x, *, BLOCK=1024):
+    out = torch.empty_like(x)
+    _softmax[(x.shape[0],)](x, out, x.shape[1], BLOCK)
+    return out
