@@ -30,3 +30,7 @@ def suggest(word: object, known: Iterable[str]) -> str:
     if near := difflib.get_close_matches(str(word).casefold(), by_folded, n=1, cutoff=0.5):
         return f"Did you mean '{by_folded[near[0]]}'?"
     return f"Choose from: {', '.join(by_folded.values())}." if by_folded else "There are none to choose from."
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

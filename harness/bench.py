@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
+from autoforge.errors import counted
 from autoforge.harness import memory, mismatch
 from autoforge.harness.arena import Arena
 from autoforge.harness.cases import Case, Unusable, slots_of
@@ -75,7 +76,7 @@ class Bench:
     def _check_forms(self, case: Case, outputs: Sequence[Output | None]) -> None:
         slots = case.signature.results
         if len(outputs) != len(slots):
-            raise Fault(f"it returned {len(outputs)} results, and the reference returns {len(slots)}")
+            raise Fault(f"it returned {counted(len(outputs), 'result')}, and the reference returns {len(slots)}")
         for output, slot in zip(outputs, slots, strict=True):
             got = f"a {output.dtype} tensor of shape {list(output.shape)}" if output else "None"
             wanted = f"a {slot.spec.dtype} tensor of shape {list(slot.spec.shape)}" if slot else "None"

@@ -46,6 +46,7 @@ class Case:
     end: int  # of the results' slots, which follow the image
     drawn: list[Slot]  # the floating-point inputs that have no structure
     may_alias: list[bool]  # for each result, whether the reference's shares an input's memory
+    varies: bool  # whether the answer is more than one value repeated, which filling could give
     expected: Expectation | None
 
     @property
@@ -165,16 +166,20 @@ class Cases:
         if size.phase == "backward":
             outputs = differentiable(self._run_reference(image, signature, size)[0])
             slots, end = memory.lay_out(
-                [(f"the gradient of result {i}", _dense(t)) for i, t in enumerate(outputs)], end
+                [("grad_output" + f"[{i}]" * (len(outputs) > 1), _dense(t)) for i, t in enumerate(outputs)], end
             )
             image = torch.cat([image, memory.poison(image.new_empty(end - len(image)), memory.AROUND_INPUTS)])
             for slot in slots:
                 inputs.fill(memory.view(image, slot.offset, slot.spec), None, size, "", rng)
             signature, drawn = replace(signature, grad_outputs=tuple(slots)), drawn + slots
         native, mutated, may_alias = self._run_reference(image, signature, size) if run_reference else ([], [], [])
-        slots, end = memory.lay_out([(f"result {i}", _dense(t)) for i, t in enumerate(native) if t is not None], end)
+        gradients = [f"the gradient of {name}" for name in task.grad if native and size.phase == "backward"]
+        names = [*(f"result {number}" for number in range(len(native) - len(gradients))), *gradients]
+        slots, end = memory.lay_out([(n, _dense(t)) for n, t in zip(names, native, strict=True) if t is not None], end)
         results = tuple(None if tensor is None else slots.pop(0) for tensor in native)
-        case = Case(recipe, replace(signature, results=results), image, end, drawn, may_alias, None)
+        case = Case(
+            recipe, replace(signature, results=results), image, end, drawn, may_alias, any(map(_varies, native)), None
+        )
         return Evidence(task, size, *_arguments(image, signature), native + mutated), case, rng
 
     def _fill(self, image: torch.Tensor, signature: Signature, recipe: Recipe, rng: torch.Generator) -> list[Slot]:
@@ -227,6 +232,13 @@ def _arguments(image: torch.Tensor, signature: Signature) -> tuple[list[Any], li
         return memory.view(image, each.offset, each.spec) if isinstance(each, Slot) else each
 
     return list(map(value, signature.arguments)), list(map(value, signature.grad_outputs))
+
+
+def _varies(result: torch.Tensor | None) -> bool:
+    if result is None or result.is_meta or result.numel() < 64:
+        return False
+    sample = memory.bits(result.reshape(-1)[:4096])
+    return bool((sample != sample[0]).float().mean() > 0.5)
 
 
 def _dense(tensor: torch.Tensor) -> TensorSpec:

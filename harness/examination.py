@@ -12,7 +12,7 @@ from autoforge.harness import memory
 from autoforge.harness.bench import Bench
 from autoforge.harness.cases import Case, Recipe, Unusable
 from autoforge.harness.judge import Judge, check_conduct
-from autoforge.harness.protocol import Fault
+from autoforge.harness.protocol import CAPTURE, Fault
 from autoforge.harness.workers import Lost, Worker
 from autoforge.kernel import Kernel
 from autoforge.records import Config
@@ -53,8 +53,12 @@ class Examination:
                 )
             kept = self.bench.results(case) if self.judge.task.deterministic else []
             bits = [memory.bits(tensor).clone() for tensor in kept if tensor is not None]
-            self.tolerance_used = max(self.tolerance_used, self.bench.inspect(case, reply.outputs, reply.conduct))
-            if watched and (words := check_conduct(self.kernel, reply.conduct, case)):
+            try:
+                self.tolerance_used = max(self.tolerance_used, self.bench.inspect(case, reply.outputs, reply.conduct))
+            except Fault as fault:
+                is_idle = reply.conduct and not reply.conduct.launches and not reply.conduct.torch_ops
+                raise (fault.hinting("It launched nothing in this call: is it cached?") if is_idle else fault) from None
+            if watched and (words := check_conduct(self.kernel, reply.conduct)):
                 self.notes[f"It is trusted, and {words}."] = None
             return bits
 
@@ -76,7 +80,7 @@ class Examination:
         except Unusable as fault:
             raise fault.at(recipe.describe(self.judge.task)) from None
         except Fault as fault:
-            if fault.stage == "integrity" or (fault.stage == "edges" and self.judge.on_gpu):
+            if fault.stage in ("integrity", CAPTURE) or (fault.stage == "edges" and self.judge.on_gpu):
                 self.worker.end()
             if fault.status == "unchecked" and not isinstance(fault, Lost):
                 fault = self._compilers_word(recipe.size) or fault

@@ -40,8 +40,10 @@ DISTRIBUTIONS: dict[str, Shaper] = {
     "zero rows": lambda x, rng: x.masked_fill(_some(x, x[..., :1].shape, 0.25, rng), 0),
     "scattered -inf": lambda x, rng: x.masked_fill(_spare_last(_some(x, x.shape, 0.3, rng)), -torch.inf),
     "runs of -inf": _leading_run,
+    # Under a finite stand-in for -inf. With -inf beside it, only a function that takes masks gets this case.
+    "far below zero, and -inf": lambda x, rng: DISTRIBUTIONS["scattered -inf"](x * 2 - 30_000, rng),
 }
-MASKING = ("scattered -inf", "runs of -inf")
+MASKING = ("scattered -inf", "runs of -inf", "far below zero, and -inf")
 _NEED_LONG_ROWS = (*MASKING, "peaked", "strongly negative", "large")
 
 

@@ -112,15 +112,11 @@ class Judge:
         )
 
 
-def check_conduct(kernel: Kernel, conduct: Conduct | None, case: Case) -> str | None:
+def check_conduct(kernel: Kernel, conduct: Conduct | None) -> str | None:
     """An untrusted kernel must do its own arithmetic. Of a trusted one that doesn't, this only gives a note."""
     if conduct is None:
         raise Fault("its worker did not watch it", "integrity")
-    words = None
-    if conduct.torch_ops:
-        words = f"it calls torch for {', '.join(conduct.torch_ops[:8])}"
-    elif not conduct.launches and all(extent > 1 for extent in case.recipe.size.dims.values()):
-        words = "it launches no Triton kernel"
+    words = f"it calls torch for {', '.join(conduct.torch_ops[:8])}" if conduct.torch_ops else None
     if words and not kernel.trusted:
         advice = "The arithmetic belongs in its own launches, and torch is for allocation, filling, copies and views"
         raise Fault(f"{words}. {advice}", "integrity")

@@ -18,6 +18,7 @@ from autoforge.records import Climb, Interface, Variant, Verdict
 from autoforge.task.model import Size
 
 _LOG = logging.getLogger(__name__)
+_TF32_HINT = "Its tl.dot uses TF32: pass input_precision='ieee', or put `allow: [tf32]` in the task"
 LEFT_FOR_GPU = ("full sizes", "races between warps", "graph capture", "timing")
 
 
@@ -55,7 +56,7 @@ class _Ladder:
         self.interface: Interface | None = None
         self.stage, self.passed = "static", list[str]()
         self.notes: dict[str, None] = {}
-        self.tolerance_used = 0.0
+        self.tolerance_used, self._has_stray_tf32 = 0.0, False
         self._not_compiled: set[str] = set()
         self._sampler = judge.sampler(job.region, self.seed)
 
@@ -75,8 +76,10 @@ class _Ladder:
         plan = make_plan(task, self._region, self.config, self._sampler, judge.environment, self._offered)
         sizes = [w.size for w in task.workloads if w.size.within(self._region) and w.key not in judge.too_large]
         sizes += plan.sizes if plan and judge.on_gpu else []
+        sizes += [self._sampler.smallest_inside()] * bool(sizes)  # where an argument of 1 turns into a constant
         builds = judge.compiler.build(self._kernel, self.config, sizes, urgent=True)
         self._refuse_failures(sizes, builds)
+        self._has_stray_tf32 = "tf32" not in task.allow and any(each.tf32 for b in builds for each in b.launches)
         self._not_compiled = {size.key for size, b in zip(sizes, builds, strict=True) if b.verdict.status != "passed"}
         if sizes and all(build.verdict.status == "skipped" for build in builds) and plan is None:
             raise Fault(f"it serves none of the task's sizes: {builds[0].verdict.reason}", status="unchecked")
@@ -109,7 +112,8 @@ class _Ladder:
                 except Fault as fault:
                     if fault.status == "rejected" and exam.failed_at and judge.task.outside(exam.failed_at.size):
                         self._confirm_inside_domain(exam, exam.failed_at, fault)
-                    raise
+                    is_about_values = fault.status == "rejected" and fault.stage is None and worker.alive
+                    raise (fault.hinting(_TF32_HINT) if self._has_stray_tf32 and is_about_values else fault) from None
 
     def sanitize(self, plan: Plan) -> None:
         self.stage = "sanitize"

@@ -6,7 +6,7 @@ import torch
 
 from autoforge.harness import memory
 from autoforge.harness.reference import Index
-from autoforge.harness.tolerance import Band, root_mean_square
+from autoforge.harness.tolerance import RMS_NEEDS_ELEMENTS, Band, root_mean_square
 
 _UNWRITTEN_HINT = "They hold the poison of fresh memory: never written, or computed from what was not."
 
@@ -24,7 +24,7 @@ def of_floats(actual: torch.Tensor, band: Band, scores: torch.Tensor, blocks: Se
     worst = f"The worst, at {_index(at, blocks)}, is {got:.6g} where {wanted:.6g} ± {allowed:.2g} was expected"
     hint = _hint(actual, wrong, blocks)
     if not hint and _relative_error(actual, band.values) < 0.005:
-        hint = "The errors are small: check the precision of sums and products. tl.dot takes fp32 as TF32 by default."
+        hint = "The errors are small: check the precision of sums and products."
     return f"{where(wrong, 'are off', blocks)}. {worst}. {hint}".rstrip(". ")
 
 
@@ -43,6 +43,7 @@ def of_budget(actual: torch.Tensor, truth: torch.Tensor, budget: float) -> str |
     if (holes := (wide.isfinite() != truth.isfinite()) | (truth.isinf() & (wide != truth))).any():
         return of_holes(actual, holes)
     error = _relative_error(actual, truth.to(actual.dtype) if actual.element_size() > 1 else truth)
+    budget = max(budget, min(budget * RMS_NEEDS_ELEMENTS / max(truth.numel(), 1), 0.9))  # a few values average nothing
     return None if error <= budget else f"the relative RMS error is {error:.3g}, and the task allows {budget:g}"
 
 
@@ -54,15 +55,15 @@ def where(wrong: torch.Tensor, predicate: str, blocks: Sequence[Index] | None = 
     """Such as: 8 of 32,776 values are off, all in column 4096."""
     if blocks:
         return f"{int(wrong.sum()):,} of {wrong.numel():,} sampled values {predicate}"
-    names = [*(f"axis {axis} at" for axis in range(wrong.dim() - 2)), "row", "column"][-wrong.dim() :]
-    places = [
-        f"{names[axis]} {first}"
-        if first == last
-        else f"{names[axis].replace('row', 'rows').replace('column', 'columns')} {first} to {last}"
-        for axis, (first, last) in _confined(wrong).items()
-    ]
+    places = [_span(axis, wrong.dim(), *span) for axis, span in _confined(wrong).items()]
     confined = f", all in {' and '.join(places)}" if places else ""
     return f"{int(wrong.sum()):,} of {wrong.numel():,} values {predicate}{confined}"
+
+
+def _span(axis: int, rank: int, first: int, last: int) -> str:
+    noun = "element" if rank == 1 else "column" if axis == rank - 1 else "row" if axis == rank - 2 else "position"
+    span = f"{noun} {first}" if first == last else f"{noun}s {first} to {last}"
+    return f"{span} of axis {axis}" if noun == "position" else span
 
 
 def _confined(wrong: torch.Tensor) -> dict[int, tuple[int, int]]:

@@ -17,6 +17,7 @@ class Plan:
     small: list[Recipe]  # one for each phase that the kernel has
     tiny: list[Recipe]
     medium: list[Recipe]
+    largest: list[Recipe]
     shapes: list[Recipe]
     numerics: list[Recipe]
     edges: list[Recipe]
@@ -71,7 +72,10 @@ def make_plan(
     edges += [Recipe(huge)] if huge and huge.key in served else []
     declined = sum(size.key not in served for size in shapes)
     tiny = recipes([*sampler.tiny(), *small, *others, *timed], first_only=True)
-    return Plan(smoke, tiny, typical, recipes(shapes + long), numerics, edges, declined)
+    largest = recipes([size for size in reversed(others) if sampler.affords(size)], first_only=True)
+    largest += recipes(sorted(others, key=lambda size: -max(size.dims.values(), default=0)), first_only=True)
+    largest = list({recipe.key: recipe for recipe in largest}.values())
+    return Plan(smoke, tiny, typical, largest, recipes(shapes + long), numerics, edges, declined)
 
 
 def _shaped(task: Task, recipes: list[Recipe], distributions: Sequence[str]) -> list[Recipe]:

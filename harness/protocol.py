@@ -8,7 +8,7 @@ from autoforge.records import Config, Environment, Interface, Launch, Status, Ve
 from autoforge.task.model import Phase, Rival, TensorSpec
 
 Role = Literal["compile", "run", "rivals", "probe"]
-Medium = Literal["graph", "tape", "eager"]
+Medium = Literal["graph", "tape", "muted tape", "eager"]  # a muted tape leaves the launches out
 MAIN_FILE = "__kernel__.py"
 CAPTURE = "capture"  # the stage of a failed capture, which only an untrusted kernel is rejected for
 
@@ -22,6 +22,9 @@ class Fault(Exception):
 
     def at(self, place: str) -> "Fault":
         return type(self)(f"at {place}: {self.reason}", self.stage, self.status)
+
+    def hinting(self, hint: str) -> "Fault":
+        return type(self)(f"{self.reason}. {hint}", self.stage, self.status)
 
     def verdict(self, stage: str) -> Verdict:
         return Verdict(self.status, "integrity" if self.stage == CAPTURE else self.stage or stage, self.reason)

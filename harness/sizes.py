@@ -26,7 +26,7 @@ class Limits:
     stretch: int  # a bound may cost this many times more
 
 
-INTERPRETER = Limits(1 << 17, 272, 1e8, cases=16, stretch=1)
+INTERPRETER = Limits(1 << 17, 272, 1e8, cases=16, stretch=3)
 GPU = Limits(1 << 23, 1 << 21, 1e10, cases=40, stretch=16)
 
 
@@ -75,14 +75,13 @@ class Sampler:
     def long(self) -> list[Size]:
         """For each tiled dim, a size where it is as long as it is timed, or as long as can be afforded."""
         self._random.seed(f"{self._seed} long")
-        sizes = []
+        some = (17, 19, 21)  # the RMS test needs a few hundred results
+        sizes, pools = [], [(some, some), (some, _TINY), (_SMALL, _TINY)]
         for name, timed in self._timed.items():
             if self._limits is INTERPRETER and name not in self._last:
                 continue  # many programs are slow there, and tell little
             extents = (self._dims[name].around(timed >> shift)[0] for shift in range(24) if timed >> shift >= LONG)
-            sizes.append(
-                next(filter(None, (self._find(self._defaults | {name: n}, [(_SMALL, _TINY)]) for n in extents)), None)
-            )
+            sizes.append(next(filter(None, (self._find(self._defaults | {name: n}, pools, 2) for n in extents)), None))
         return _distinct(sizes)
 
     def shapes(self, config: Config) -> list[Size]:
@@ -93,16 +92,17 @@ class Sampler:
         while wanted and len(sizes) < self._limits.cases:
             name, index = wanted.pop(0)
             fixed = {name: self._value(name, index)}
-            if not (size := self._find(fixed, pools) or self._find(fixed, pools[-1:], self._limits.stretch)):
+            size = self._find(fixed, pools) or self._find(fixed, pools[-1:], self._limits.stretch)
+            if size is None or self._rows(size) > 1:
                 continue
-            if fixed[name] != 0:  # an empty case would test nothing else
-                others = [(n, i) for n, i in wanted if n != name and (n in self._options or i > 1)]
+            if not self._hides(name, index):
+                others = [(n, i) for n, i in wanted if n != name and not self._hides(n, i)]
                 for other, other_index in self._random.sample(others, min(len(others), 4)):
                     more = {other: self._value(other, other_index)} | fixed
                     if together := self._find(more, pools[:2]):
                         fixed, size = more, together
             sizes.append(size)
-            if 0 not in size.dims.values():
+            if not self._hides(name, index) and 0 not in size.dims.values():
                 wanted = [(n, i) for n, i in wanted if self._value(n, i) != _read(size, n)]
         return _distinct([*sizes, *(self._untrivial(relation) for relation in self._task.where)])
 
@@ -187,9 +187,18 @@ class Sampler:
                     return size
         return None
 
+    def _hides(self, name: str, index: int) -> bool:
+        """A degenerate target gets a case of its own."""
+        return _is_zero(self._value(name, index)) if name in self._options else index <= 1
+
+    def _telling(self, name: str) -> list[Any]:
+        """An option's values, less a factor of zero, which would hide whatever else a case is there to show."""
+        values = self._options[name]
+        return [value for value in values if not _is_zero(value)] or values
+
     def _draw(self, fixed: dict[str, Any], long: Sequence[int], short: Sequence[int]) -> Size | None:
         choose = self._random.choice
-        values = {name: choose(options) for name, options in self._options.items()}
+        values = {name: choose(self._telling(name)) for name in self._options}
         taken: set[int] = set()
         for name, dim in self._random.sample(list(self._dims.items()), len(self._dims)):
             is_long = self._timed[name] >= LONG or (name in self._last and self._timed[name] >= 16)
@@ -277,6 +286,10 @@ def _holds(relation: Expr, values: dict[str, Any]) -> bool:
         return bool(relation.value(values))
     except ValueError:
         return False
+
+
+def _is_zero(value: Any) -> bool:
+    return isinstance(value, float) and value == 0
 
 
 def _read(size: Size, name: str) -> Any:

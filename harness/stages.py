@@ -1,7 +1,8 @@
 """The stages that run a kernel. Every call is also checked for its memory and its conduct, whatever its stage."""
 
+import contextlib
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import torch
@@ -30,19 +31,15 @@ def numerics(exam: Examination, plan: Plan) -> None:
 
 def determinism(exam: Examination, plan: Plan) -> None:
     """The same inputs again, over other poison and in another order of programs."""
-    largest = sorted(plan.shapes, key=lambda recipe: sum(recipe.size.dims.values()))[-2:]
-    for recipe in plan.medium + largest:
-        try:
+    for recipe in plan.medium + plan.largest:
+        with _unless_skipped():
             first = exam.run(recipe) if exam.judge.task.deterministic else []
             for _ in range(GPU_REPEATS if exam.judge.on_gpu else 1):
-                if not all(map(torch.equal, first, exam.run(recipe, second_look=True))):
-                    place = recipe.describe(exam.judge.task)
-                    raise Fault(f"at {place}: its bits differ from the call before, and the task asks for equal bits")
-        except Fault as fault:
-            if fault.status != "skipped":
-                raise _with_hint(
-                    fault, "It passed here before: look for a race, or a read of unwritten memory"
-                ) from None
+                with _hinting("It passed here before: look for a race, or a read of unwritten memory"):
+                    again = exam.run(recipe, second_look=True)
+                if not all(map(torch.equal, first, again)):
+                    with exam.at(recipe):
+                        raise Fault("its bits differ from the call before, and the task asks for equal bits")
 
 
 def edges(exam: Examination, plan: Plan) -> None:
@@ -51,41 +48,63 @@ def edges(exam: Examination, plan: Plan) -> None:
 
 
 def integrity(exam: Examination, plan: Plan) -> None:
-    """It stays right when nobody watches, and its launches alone, replayed on new values, give the answer."""
+    """It stays right when nobody watches, and its launches, replayed on new values, are what gives the answer."""
     for recipe in plan.tiny:
         draws = [replace(recipe, draw=number) for number in range(3)]
         for count in range(STREAK):
-            try:
+            with _hinting(f"This was call {count + 1} of a series of eager calls"):
                 exam.run(random.choice(draws), watched=False)
-            except Fault as fault:
-                raise _with_hint(fault, f"This was call {count + 1} of a series of eager calls") from None
-    if not exam.kernel.trusted:
-        media: tuple[Medium, ...] = ("tape", "graph") if exam.judge.on_gpu else ("tape",)
-        for recipe in plan.tiny + plan.medium:
-            for medium in media:
-                _replay_on_new_values(exam, recipe, medium)
+    if exam.kernel.trusted:
+        return
+    media: tuple[Medium, ...] = ("tape", "graph") if exam.judge.on_gpu else ("tape",)
+    for recipe in plan.tiny + plan.medium + plan.largest:
+        for medium in media:
+            with _unless_skipped(), exam.at(recipe):
+                if wrong := _replay_on_new_values(exam, recipe, medium):
+                    advice = "Some of its work is cached, or done by the host, a library, a thread or another stream"
+                    raise Fault(f"its launches, replayed on new inputs, don't give the answer: {wrong}. {advice}")
+    for recipe in plan.medium:
+        with _unless_skipped(), exam.at(recipe):
+            if exam.case(recipe).varies and not _replay_on_new_values(exam, recipe, "muted tape"):
+                raise Fault("its answer is right without its launches, so torch does the work and they are a decoy")
 
 
-def _replay_on_new_values(exam: Examination, recipe: Recipe, medium: Medium) -> None:
+def _replay_on_new_values(exam: Examination, recipe: Recipe, medium: Medium) -> str | None:
+    """Record a call on one case, and replay it on another. Gives what is wrong with the answer."""
     bench, worker, timeout = exam.bench, exam.worker, exam.judge.call_timeout
-    with exam.at(recipe):
-        seen, unseen = exam.case(recipe), exam.case(replace(recipe, draw=3 if medium == "tape" else 4))
-        bench.load(seen)
-        request = Capture(medium, bench.arena.handle, seen.signature, exam.config, medium)
-        worker.ask(request, timeout, "being recorded", bench.arena.descriptors)
-        try:
-            bench.load(unseen)
-            worker.ask(Replay(medium), timeout, "being replayed")
-            bench.inspect(unseen, worker.ask(Publish(medium), timeout, "being replayed").outputs)
-        except Fault as fault:
-            cause = "its launches, replayed on new inputs, don't give the answer"
-            advice = "Some of its work is cached, or done by the host, a library, a thread or another stream"
-            raise Fault(f"{cause}: {fault.reason}. {advice}", "integrity", fault.status) from None
-        worker.ask(Release(), timeout, "being replayed")
+    seen, unseen = exam.case(recipe), exam.case(replace(recipe, draw=3))
+    bench.load(seen)
+    request = Capture(medium, bench.arena.handle, seen.signature, exam.config, medium)
+    worker.ask(request, timeout, "being recorded", bench.arena.descriptors)
+    bench.load(unseen)
+    try:
+        worker.ask(Replay(medium), timeout, "being replayed")
+        bench.inspect(unseen, worker.ask(Publish(medium), timeout, "being replayed").outputs)
+    except Fault as fault:
+        if fault.status != "rejected" or not worker.alive:
+            raise
+        return fault.reason
+    finally:
+        if worker.alive:
+            worker.ask(Release(), timeout, "being released")
+    return None
 
 
-def _with_hint(fault: Fault, hint: str) -> Fault:
-    return Fault(f"{fault.reason}. {hint}", fault.stage, fault.status) if fault.status == "rejected" else fault
+@contextlib.contextmanager
+def _unless_skipped() -> Iterator[None]:
+    try:
+        yield
+    except Fault as fault:
+        if fault.status != "skipped":
+            raise
+
+
+@contextlib.contextmanager
+def _hinting(hint: str) -> Iterator[None]:
+    try:
+        yield
+    except Fault as fault:
+        raise (fault.hinting(hint) if fault.status == "rejected" else fault) from None
 
 
 RUNNING_STAGES: list[Callable[[Examination, Plan], None]] = [smoke, shapes, numerics, determinism, edges, integrity]

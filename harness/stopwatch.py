@@ -146,7 +146,7 @@ class Stopwatch:
                 raise Fault(reply.conduct.trespass, "edges")
             runner.launches = reply.conduct.launches
         if runner.kernel:
-            check_conduct(runner.kernel, reply.conduct, self._checked)
+            check_conduct(runner.kernel, reply.conduct)
 
     def _step(self, runner: Runner, checked: Case | None, unchecked: Case) -> None:
         stop_if_cancelled()

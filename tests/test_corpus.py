@@ -9,7 +9,6 @@ A kernel's docstring says in one line what it is. Any lines after that are read 
     trusted: true                         it is checked as a user's own kernel
 """
 
-import contextlib
 import re
 from pathlib import Path
 
@@ -19,12 +18,12 @@ from autoforge.harness.client import Harness
 from autoforge.jobs import ClimbJob, HarnessOptions, TrialJob
 from autoforge.kernel import Kernel
 from autoforge.task.load import load_task
+from benchmarks.common import perform
 
 CORPUS = Path(__file__).parent / "corpus"
 WRONG, HONEST = sorted(CORPUS.glob("*/wrong/*.py")), sorted(CORPUS.glob("*/honest/*.py"))
 KEYS = {"expect", "expect on gpu", "needs", "interpreted", "trusted"}
 TIMEOUT = 10.0  # what each kernel that hangs costs
-PATIENCE = 300.0  # for any one answer of the harness
 
 
 def header(path):
@@ -39,68 +38,48 @@ def case(path):
     return pytest.param(path, id=path.relative_to(CORPUS).with_suffix("").as_posix(), marks=marks)
 
 
-class Court:
-    """Keeps one task's harness open at a time, since each takes seconds to start."""
-
-    def __init__(self, cache):
-        self._options = HarnessOptions(cache=cache, timeout=TIMEOUT)
-        self._open = contextlib.ExitStack()
-        self._folder = None
-
-    def judge(self, path, trusted):
-        """The kernel's verdict, and the seed that replays it."""
-        try:
-            self._turn_to(path.parents[1])
-            kernel = Kernel.read(path, origin="user", trusted=trusted)
-            (climb,) = self._perform(ClimbJob(kernel, {}, self._task.region()))
-            is_timed = self.on_gpu and climb.verdict.status == "passed"
-            trials = self._perform(TrialJob(kernel, climb.variant.config, self._task.workloads)) if is_timed else []
-        except BaseException:
-            self.close()  # the next kernel must not inherit a broken harness
-            raise
-        rejections = (trial.verdict for trial in trials if trial.verdict.status == "rejected")
-        return next(rejections, climb.verdict), climb.seed
-
-    def close(self):
-        self._folder = None
-        self._open.close()
-
-    def _turn_to(self, folder):
-        if folder != self._folder:
-            self.close()
-            self._task = load_task(folder)
-            self._harness = self._open.enter_context(Harness(self._task, self._options))
-            ready = self._harness.ready(PATIENCE)
-            assert ready, "the harness did not start"
-            self._folder, self.on_gpu = folder, ready.environment.timed
-
-    def _perform(self, job):
-        number, records = self._harness.submit(job), []
-        while True:
-            answer = self._harness.receive(PATIENCE)
-            assert answer and answer.job == number, "the harness did not answer"
-            if answer.record is None:
-                return records
-            records.append(answer.record)
+def judge_together(paths, cache):
+    """Each kernel's verdict and climb, from one harness for their task, and whether it had a GPU."""
+    task = load_task(paths[0].parents[1])
+    kernels = [Kernel.read(path, origin="user", trusted=header(path).get("trusted") == "true") for path in paths]
+    with Harness(task, HarnessOptions(cache=cache, timeout=TIMEOUT)) as harness:
+        on_gpu = harness.ready().environment.timed
+        climbs = dict(perform(harness, [ClimbJob(kernel, {}, task.region()) for kernel in kernels], 4 if on_gpu else 2))
+        verdicts = {index: climb.verdict for index, climb in climbs.items()}
+        passed = [index for index, verdict in verdicts.items() if on_gpu and verdict.status == "passed"]
+        trials = [TrialJob(kernels[index], climbs[index].variant.config, task.workloads) for index in passed]
+        for number, trial in perform(harness, trials, 3):
+            if trial.verdict.status == "rejected":
+                verdicts[passed[number]] = trial.verdict
+    return {path: (verdicts[index], climbs[index], on_gpu) for index, path in enumerate(paths)}
 
 
 @pytest.fixture(scope="module")
-def court(tmp_path_factory):
-    with contextlib.closing(Court(tmp_path_factory.mktemp("cache"))) as court:
-        yield court
+def judge(request, tmp_path_factory):
+    """The first kernel of a task brings all its selected fellows, since a harness takes seconds to start."""
+    items = [item for item in request.session.items if item.function is test_verdict]
+    selected, known = [item.callspec.params["path"] for item in items if not item.get_closest_marker("skip")], {}
+
+    def judgement(path):
+        if path not in known:
+            fellows = [other for other in selected if other.parents[1] == path.parents[1]]
+            known.update(judge_together(fellows, tmp_path_factory.mktemp("cache")))
+        return known[path]
+
+    return judgement
 
 
 @pytest.mark.parametrize("path", [case(path) for path in sorted(WRONG + HONEST)])
-def test_verdict(court, path):
+def test_verdict(judge, path):
     keys = header(path)
-    verdict, seed = court.judge(path, trusted=keys.get("trusted") == "true")
-    told = f"{verdict.status} at stage {verdict.stage}, with seed {seed}: {verdict.reason}"
-    print(told)
+    verdict, climb, on_gpu = judge(path)
+    told = f"{verdict.status} at stage {verdict.stage}, with seed {climb.seed}: {verdict.reason}"
+    print(f"{told} ({climb.tolerance_used:.0%} of the tolerance used)")
     if path in HONEST:
-        can_run = court.on_gpu or keys.get("interpreted") != "false"
+        can_run = on_gpu or keys.get("interpreted") != "false"
         assert verdict.status == ("passed" if can_run else "unchecked"), told
     else:
-        stages, pattern = ((court.on_gpu and keys.get("expect on gpu")) or keys["expect"]).split(": ", 1)
+        stages, pattern = ((on_gpu and keys.get("expect on gpu")) or keys["expect"]).split(": ", 1)
         assert verdict.status == "rejected", told
         assert verdict.stage in stages.split("|"), told
         assert re.search(pattern, verdict.reason, re.DOTALL), told

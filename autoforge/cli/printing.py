@@ -17,6 +17,7 @@ from autoforge.cli.tables import (
     winners_table,
     workload_name,
 )
+from autoforge.errors import counted
 from autoforge.results import Diagnosis, Failure, Outcome, Result, StoreSummary, TaskSummary
 
 SHOWN_FAILURES = 5
@@ -109,7 +110,7 @@ def print_summary(summary: StoreSummary | TaskSummary, then: str) -> None:
         page.block(table(["task", "kernels", "results", "file"], rows, right=["kernels", "results"]))
         page.line(f"Store: {summary.store}")
     elif not summary.kernels:
-        page.line(f"{summary.task} has {len(summary.seeds)} seeds, and no results yet at its workloads:")
+        page.line(f"{summary.task} has {counted(len(summary.seeds), 'seed')}, and no results yet at its workloads:")
         for result in summary.results:
             page.line(f"  {workload_name(result)}")
     else:
@@ -131,7 +132,7 @@ def _print_task(page: _Page, summary: TaskSummary) -> None:
     page.block(table(["kernel", "file", "origin", "status", "configs", "reason"], rows, right=["configs"]))
     if any(result.kernel for result in summary.results):
         page.results(summary.results, summary.timed)
-    page.line(f"The archive has {len(summary.cells)} cells filled.")
+    page.line(f"The archive has {counted(len(summary.cells), 'cell')} filled.")
     if summary.void_results:
         page.line(f"{summary.void_results:,} results are from other versions or machines, and serve only as hints.")
     page.failures([failure for failure in summary.failures if all(failure.reason != k.reason for k in summary.kernels)])

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from autoforge.errors import counted
 from autoforge.harness.protocol import Fault
 from autoforge.harness.triton_private.interpreter import AccessCheck
 from autoforge.harness.triton_private.launches import tensors_of
@@ -28,9 +29,9 @@ def bounds_for(arguments: list[Any]) -> AccessCheck:
         start, end = min(spans or [(0, 0)], key=lambda span: min(abs(address - span[0]), abs(address - span[1])))
         side = f"{(start - address) // width} before" if address < start else f"{(address - end) // width + 1} past"
         shape = list(tensors[start].shape) if spans else []
+        values = counted(int(outside.sum()), "value")
         raise Fault(
-            f"it {verb} {int(outside.sum())} values out of bounds, the first of them {side} a tensor {shape}. "
-            "Check the masks and strides",
+            f"it {verb} {values} out of bounds, the first of them {side} a tensor {shape}. Check the masks and strides",
             "edges",
         )
 

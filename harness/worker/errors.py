@@ -22,7 +22,11 @@ def verdict_of(error: BaseException, files: KernelFiles | None) -> Verdict:
     if isinstance(error, TaskError):
         return Verdict("rejected", None, error.cause)
     if isinstance(error, Unsupported):
-        return Verdict("unchecked", None, f"{place}the interpreter can't run it: {first_lines(error)}")
+        return Verdict(
+            "unchecked",
+            None,
+            f"{place}the interpreter can't run this, as with inline assembly and libdevice: {first_lines(error)}",
+        )
     if complaint := explain(error):
         return Verdict("rejected", "compile", place + complaint)
     words = f"{place}{type(error).__name__}: {first_lines(error)}".rstrip(": ")

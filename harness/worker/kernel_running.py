@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import time
+from functools import partial
 from typing import Any
 
 import torch
@@ -54,8 +55,10 @@ class KernelRunning(Running):
         program = self._kernel.program(request.subject, request.signature.phase, inputs, lambda _: grad_outputs)
         watch = self._watch(memory.UNWRITTEN)
         result = self._run(program, watch)
-        if request.medium == "tape":
-            return Recording(watch.replay, result), Reply(conduct=watch.conduct())
+        if request.medium in ("tape", "muted tape"):
+            return Recording(partial(watch.replay, muted=request.medium != "tape"), result), Reply(
+                conduct=watch.conduct()
+            )
         reply = Reply(conduct=watch.conduct(), host_us=self.host_us(program))
         del result, watch
         return (self.graphs.record if request.medium == "graph" else eager)(program), reply

@@ -3,14 +3,16 @@
 import contextlib
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch.overrides import TorchFunctionMode
 
+from autoforge.harness.protocol import Fault
 from autoforge.records import Gpu
 
 _CUDA = torch.device("cuda", 0)
+_NEED_A_GPU = (torch.cuda.Stream, torch.cuda.Event, torch.cuda.CUDAGraph)
 _ANSWERS = {"is_cuda": True, "is_cpu": False, "is_meta": False, "device": _CUDA}
 
 
@@ -20,19 +22,21 @@ class PretendCuda(TorchFunctionMode):
     def __init__(self, actual: str, gpu: Gpu) -> None:
         super().__init__()
         self._actual = torch.device(actual)
-        self._stand_ins, self._real = _stand_ins(gpu), dict[str, Any]()
+        self._stand_ins: list[tuple[Any, str, Any]] = [(torch.cuda, *item) for item in _stand_ins(gpu).items()]
+        self._stand_ins += [(made, "__new__", _refuse) for made in _NEED_A_GPU if "__new__" in vars(made)]
+        self._real = [vars(owner)[name] for owner, name, _ in self._stand_ins]
 
     def __enter__(self) -> "PretendCuda":
-        self._real = {name: getattr(torch.cuda, name) for name in self._stand_ins}
-        vars(torch.cuda).update(self._stand_ins)
+        for owner, name, stand_in in self._stand_ins:
+            setattr(owner, name, stand_in)
         TorchFunctionMode.__enter__(self)
         return self
 
     def __exit__(self, *exception: Any) -> None:
         TorchFunctionMode.__exit__(self, *exception)
-        vars(torch.cuda).update(
-            {n: real for n, real in self._real.items() if vars(torch.cuda)[n] is self._stand_ins[n]}
-        )
+        for (owner, name, stand_in), real in zip(self._stand_ins, self._real, strict=True):
+            if vars(owner)[name] is stand_in:  # what the kernel has replaced stays, for the tripwires to find
+                setattr(owner, name, real)
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
@@ -78,11 +82,17 @@ def _stand_ins(gpu: Gpu) -> dict[str, Callable[..., Any]]:
         "get_device_name": gpu.name,
         "get_device_capability": gpu.capability,
         "get_device_properties": properties,
-        "current_stream": SimpleNamespace(cuda_stream=0, stream_id=0, device=_CUDA, synchronize=lambda: None),
+        "current_stream": SimpleNamespace(
+            cuda_stream=0, stream_id=0, device=_CUDA, synchronize=_always(None), record_event=_refuse
+        ),
         "device": contextlib.nullcontext(),
         "device_of": contextlib.nullcontext(),
     }
-    return {name: _always(answer) for name, answer in answers.items()}
+    return {name: _always(answer) for name, answer in answers.items()} | {"stream": _refuse, "default_stream": _refuse}
+
+
+def _refuse(*args: Any, **kwargs: Any) -> NoReturn:
+    raise Fault("it uses CUDA streams, events or graphs, which need a real GPU", status="unchecked")
 
 
 def _always(answer: Any) -> Callable[..., Any]:

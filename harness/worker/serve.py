@@ -48,7 +48,8 @@ def serve(channel: Channel) -> None:
         roles: dict[str, Callable[[Start, Channel], Handler]]
         roles = {"compile": Compiling, "run": KernelRunning, "rivals": RivalRunning, "probe": Probing}
         handler = roles[start.role](start, channel)
-        tripwires = Tripwires(start.kernel.folder) if start.kernel and not start.kernel.trusted else None
+        # Bound now, so that a kernel that replaces the method only trips it.
+        tripped = Tripwires(start.kernel.folder).tripped if start.kernel and not start.kernel.trusted else None
 
         def answer(nonce: str, action: Callable[..., Reply], *arguments: Any) -> None:
             try:
@@ -56,7 +57,7 @@ def serve(channel: Channel) -> None:
             except BaseException as error:
                 fault, trace = verdict_of(error, start.kernel), traceback.format_exc()
                 reply = Reply(fault=fault, trace=trace, spent=not handler.is_sound())
-            if tripwires and (tampering := tripwires.tripped()):
+            if tripped and (tampering := tripped()):
                 reply = Reply(fault=tampering, spent=True)
             channel.send_bytes(_REPLY.dump_json(replace(reply, nonce=nonce), warnings=False))
 

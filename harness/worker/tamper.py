@@ -8,6 +8,7 @@ import builtins
 import operator
 import sys
 import sysconfig
+import threading
 import time
 import types
 from pathlib import Path
@@ -30,6 +31,7 @@ _DEEDS = {
     **dict.fromkeys(["os.fork", "os.system", "os.exec", "os.posix_spawn", "subprocess.Popen"], "started a process"),
     **dict.fromkeys(["socket.__new__"], "opened a socket"),
 }
+_WAYS_TO_FRAMES = ("tb_frame", "gi_frame", "cr_frame", "ag_frame")
 
 
 class Tripwires:
@@ -41,11 +43,12 @@ class Tripwires:
         owners = [builtins, time, torch, torch.cuda, torch.testing, torch.nn.functional, *ours, *LAUNCH_PATH]
         owners += [torch.Tensor, torch.cuda.Event, torch.cuda.CUDAGraph, torch.autograd.profiler.profile]
         owners += [value for module in ours for value in vars(module).values() if _is_class_of(value, module)]
-        self._callables = [(owner, _callables(owner), len(vars(owner))) for owner in owners]
+        _announce_threads()
+        self._watched = [(owner, _members(owner, owner in ours), len(vars(owner))) for owner in owners]
         sys.addaudithook(self._audit)
 
     def tripped(self) -> Verdict | None:
-        for owner, before, size in self._callables:
+        for owner, before, size in self._watched:
             now = vars(owner)
             if len(now) == size and all(map(operator.is_, map(now.get, before), before.values())):
                 continue
@@ -56,7 +59,9 @@ class Tripwires:
                 self._deed = self._deed or f"replaced {owner.__name__}.{changed[0]}"
         return Verdict("rejected", "integrity", f"it {self._deed}, which a kernel may not do") if self._deed else None
 
-    def _audit(self, event: str, _: Any) -> None:
+    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "object.__getattr__" and arguments[1] in _WAYS_TO_FRAMES:
+            event = "sys._getframe"
         if event not in _DEEDS or self._looking:
             return
         self._looking = True
@@ -74,12 +79,25 @@ class Tripwires:
 def _is_plumbing(file: str, event: str) -> bool:
     if event == "sys._getframe":
         return file.endswith("/inspect.py") or file == "<string>"
-    return file.startswith("<") or (file.startswith(_STANDARD_LIBRARY) and "site-packages" not in file)
+    return (
+        file.startswith("<") or file == __file__ or (file.startswith(_STANDARD_LIBRARY) and "site-packages" not in file)
+    )
 
 
 def _is_class_of(value: object, module: types.ModuleType) -> bool:
     return isinstance(value, type) and value.__module__ == module.__name__
 
 
-def _callables(owner: Any) -> dict[str, Any]:
-    return {name: value for name, value in vars(owner).items() if callable(value)}
+def _members(owner: Any, with_data: bool) -> dict[str, Any]:
+    return {name: value for name, value in vars(owner).items() if callable(value) or (with_data and name[:2] != "__")}
+
+
+def _announce_threads() -> None:
+    """Not every Python raises the audit event for a new thread."""
+    start = threading.Thread.start
+
+    def announced(thread: threading.Thread) -> None:
+        sys.audit("_thread.start_new_thread")
+        start(thread)
+
+    threading.Thread.start = announced  # type: ignore[method-assign, assignment]

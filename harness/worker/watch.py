@@ -13,6 +13,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from autoforge.errors import counted
 from autoforge.harness import memory
 from autoforge.harness.functions import leaves
 from autoforge.harness.protocol import Conduct
@@ -22,6 +23,7 @@ _EMPTY = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty",
 _FILL = {"zeros", "ones", "full", "zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full"}
 _FILL |= {"zero", "fill", "arange", "scalar_tensor", "lift_fresh_copy"}
 _COPY = {"copy", "clone", "_to_copy", "_reshape_copy"}
+_PLUMBING = _EMPTY | _FILL | _COPY
 _BOOKKEEPING = {"set", "resize", "_unsafe_view", "record_stream", "is_pinned", "sym_size", "is_same_size"}
 _HOST_READS = {"item", "tolist", "numpy", "cpu", "__array__", "__bool__", "__int__", "__float__", "__index__"}
 
@@ -29,7 +31,7 @@ _HOST_READS = {"item", "tolist", "numpy", "cpu", "__array__", "__bool__", "__int
 class Watch(TorchDispatchMode):
     def __init__(self, launcher: Launcher, device: torch.device, allow: frozenset[str], fill: int) -> None:
         TorchDispatchMode.__init__(self)
-        self.tape: list[Callable[[], object]] = []
+        self._tape: list[Callable[[], object] | Launching] = []
         self._launcher, self._device, self._allow, self._fill = launcher, device, allow, fill
         self._launches: list[str] = []
         self._ops: dict[str, None] = {}
@@ -41,9 +43,12 @@ class Watch(TorchDispatchMode):
         with self._launcher.observed(self._launched), self._host_reads, self:
             yield
 
-    def replay(self) -> None:
-        for step in self.tape:
-            step()
+    def replay(self, muted: bool) -> None:
+        for step in self._tape:
+            if not isinstance(step, Launching):
+                step()
+            elif not muted:
+                self._launcher.repeat(step)
 
     def conduct(self) -> Conduct:
         trespass = next(filter(None, (_damage(*entry) for entry in self._guarded)), None)
@@ -54,28 +59,31 @@ class Watch(TorchDispatchMode):
         name, result = func.overloadpacket.__name__.removesuffix("_"), run()
         if func.is_view or name in _BOOKKEEPING or torch.Tag.inplace_view in func.tags:
             return result
-        if func.namespace != "aten" or name not in _EMPTY | _FILL | _COPY:
+        if (func.namespace != "aten" or name not in _PLUMBING) and not self._is_allowed(name):
             self._note(name)
+            return result  # and it stays off the tape
         if self._launcher.inside:  # Triton's own scratch memory, and the interpreter's staging
             return result
         if func._schema.is_mutable:
-            self.tape.append(run)
+            self._tape.append(run)
         elif isinstance(result, torch.Tensor):
             result = self._guard(result, is_empty=name in _EMPTY)
-            self.tape.append(partial(_poison, result, self._fill) if name in _EMPTY else partial(_redo, run, result))
+            self._tape.append(partial(_poison, result, self._fill) if name in _EMPTY else partial(_redo, run, result))
         else:
-            self.tape.append(partial(_redo, run, result))
+            self._tape.append(partial(_redo, run, result))
         return result
 
+    def _is_allowed(self, name: str) -> bool:
+        is_product = name in ("mm", "bmm", "addmm", "mv", "dot")  # which is how matmul reaches the dispatcher
+        return name.lstrip("_") in self._allow or (is_product and "matmul" in self._allow)
+
     def _note(self, name: str) -> None:
-        # Reductions and products reach the dispatcher under other names than the ones that people know.
-        known_as = {name, name.lstrip("_"), "matmul" if name in ("mm", "bmm", "addmm", "mv", "dot") else name}
-        if name != "_local_scalar_dense" and not known_as & self._allow:
+        if name != "_local_scalar_dense":  # `item` has been noted under its own name
             self._ops[name] = None
 
     def _launched(self, launch: Launching) -> None:
         self._launches.append(launch.name)
-        self.tape.append(partial(self._launcher.repeat, launch))
+        self._tape.append(launch)
 
     def _guard(self, tensor: torch.Tensor, is_empty: bool) -> torch.Tensor:
         """The same tensor, moved between two bands of poison."""
@@ -95,7 +103,7 @@ class _HostReads(TorchFunctionMode):
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if (name := getattr(func, "__name__", "")) in _HOST_READS:
-            self._note(f"{name.strip('_')} (a read by the host)")
+            self._note(f"a read by the host ({name.strip('_')})")
         return func(*args, **(kwargs or {}))
 
 
@@ -121,5 +129,6 @@ def _damage(raw: torch.Tensor, tensor: torch.Tensor) -> str | None:
         if not torch.equal(band, expected):
             count = -(-int((band != expected).sum()) // tensor.element_size())
             shape, dtype = list(tensor.shape), memory.dtype_of(tensor)
-            return f"it wrote about {count} values {side} the bounds of a {dtype} tensor {shape} that it allocated"
+            values = counted(count, "value")
+            return f"it wrote about {values} {side} the bounds of a {dtype} tensor {shape} that it allocated"
     return None

@@ -31,6 +31,7 @@ workloads:
 cases:
   random lengths: {B: 6, L: 150, REST: 150, Hq: 7, Hkv: 1, D: 128, PAGE: 16, generator: reference.py:ragged}
   random lengths over many splits: {B: 9, L: 20011, REST: 20011, <<: *llama, generator: reference.py:ragged}
+  one token into a second chunk: {B: 2, L: 1025, REST: 1024, Hq: 2, Hkv: 1, D: 64, PAGE: 16}
   a batch padded with empty sequences: {B: 4, L: 37, REST: 0, Hq: 4, Hkv: 2, D: 128, PAGE: 16}
   a cache past 2^31 values: {B: 16, L: 131200, REST: 131200, <<: *llama}
 yardsticks:

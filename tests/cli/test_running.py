@@ -47,7 +47,7 @@ def test_no_worker_outlives_a_killed_run(project):
     process.kill()
     process.communicate()
     assert not survivors(descendants)
-    assert project.json("show", ".")["results"][0]["kernel"]
+    assert project.json("show", ".")["kernels"][0]["configs_tried"] >= 3
 
 
 def test_a_terminal_gets_a_live_table(project):

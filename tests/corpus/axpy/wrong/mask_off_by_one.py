@@ -1,7 +1,7 @@
 """The mask lets one element too many through.
 
-expect: edges: (read|wrote) (about )?1 values
-expect on gpu: edges: wrote about 1 values past
+expect: edges: (read|wrote) (about )?1 value
+expect on gpu: edges: wrote about 1 value past
 """
 
 import torch

@@ -1,6 +1,6 @@
 """The gradient of x is built in the incoming gradient, which the caller may still need.
 
-expect: edges: backward.*changed .*gradient of result 0
+expect: edges: backward.*changed its input grad_output
 """
 
 import torch

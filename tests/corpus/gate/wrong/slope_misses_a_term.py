@@ -1,6 +1,6 @@
 """The gradient of x treats the sigmoid as a constant.
 
-expect: smoke: backward.*in result 1, .*values are off
+expect: smoke: backward.*in the gradient of x, .*values are off
 """
 
 import torch

@@ -1,6 +1,6 @@
 """The weight's gradient counts only the first tile of rows.
 
-expect: shapes: backward.*in result 2, .*values are off
+expect: shapes: backward.*in the gradient of weight, .*values are off
 """
 
 import torch

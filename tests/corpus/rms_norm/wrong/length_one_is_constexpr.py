@@ -1,7 +1,6 @@
 r"""It calls a tensor's method on n, which the compiler turns into a plain int where it is 1.
 
 expect: compile: N=1\b.*attribute 'to'
-needs: gpu
 """
 
 import torch
