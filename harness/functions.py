@@ -9,6 +9,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from autoforge.errors import TaskError, suggest
 from autoforge.sources import digest, read_text
 from autoforge.task.model import Function
@@ -53,7 +55,8 @@ def blame(function: Function, error: BaseException, when: str) -> TaskError:
 
 
 def first_lines(error: BaseException, count: int = 2) -> str:
-    return " ".join(str(error).strip().splitlines()[:count])[:500]
+    lines = str(error).strip().splitlines()
+    return " ".join(lines[: 1 if isinstance(error, torch.AcceleratorError) else count])[:500]  # CUDA's rest is advice
 
 
 def leaves(result: Any) -> list[Any]:

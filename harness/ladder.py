@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from typing import Any
 
 from autoforge.errors import UsageError, suggest
 from autoforge.harness import nvidia_tools
@@ -10,6 +11,7 @@ from autoforge.harness.examination import Examination
 from autoforge.harness.judge import Judge
 from autoforge.harness.plan import Plan, make_plan
 from autoforge.harness.protocol import Build, Fault
+from autoforge.harness.sizes import tiles_among
 from autoforge.harness.stages import RUNNING_STAGES
 from autoforge.harness.static import check_text
 from autoforge.harness.workers import Lost
@@ -19,6 +21,7 @@ from autoforge.task.model import Size
 
 _LOG = logging.getLogger(__name__)
 _TF32_HINT = "Its tl.dot uses TF32: pass input_precision='ieee', or put `allow: [tf32]` in the task"
+MAX_TILES = 10
 LEFT_FOR_GPU = ("full sizes", "races between warps", "graph capture", "timing")
 
 
@@ -73,7 +76,7 @@ class _Ladder:
         judge, task = self._judge, self._judge.task
         self.stage = "compile"
         judge.crew.warm_runner(self._kernel)
-        plan = make_plan(task, self._region, self.config, self._sampler, judge.environment, self._offered)
+        plan = make_plan(task, self._region, self._parameters(), self._sampler, judge.environment, self._offered)
         sizes = [w.size for w in task.workloads if w.size.within(self._region) and w.key not in judge.too_large]
         sizes += plan.sizes if plan and judge.on_gpu else []
         sizes += [self._sampler.smallest_inside()] * bool(sizes)  # where an argument of 1 turns into a constant
@@ -139,6 +142,14 @@ class _Ladder:
             f"it fails outside its domain, at a size shrunk for the interpreter ({fault.reason}). "
             "Check it on a GPU, or let `dims` allow small sizes",
             status="unchecked",
+        )
+
+    def _parameters(self) -> list[Any]:
+        """The values around which sizes are drawn. With the whole space's, a kernel's winners share their cases."""
+        assert self.interface
+        everything = [*self.config.values(), *(value for values in self.interface.space.values() for value in values)]
+        return (
+            everything if self._judge.on_gpu and len(tiles_among(everything)) <= MAX_TILES else [*self.config.values()]
         )
 
     def _offered(self, sizes: Sequence[Size]) -> list[Size]:

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from autoforge.harness import inputs
 from autoforge.harness.cases import Recipe
 from autoforge.harness.sizes import Sampler
-from autoforge.records import Config, Environment
+from autoforge.records import Environment
 from autoforge.task.model import Region, Size, Task
 
 _ON_LONG_ROWS = ("shifted", "runs of -inf")
@@ -32,14 +33,14 @@ class Plan:
 def make_plan(
     task: Task,
     region: Region,
-    config: Config,
+    parameters: Sequence[Any],
     sampler: Sampler,
     environment: Environment,
     offered: Callable[[Sequence[Size]], list[Size]],
 ) -> Plan | None:
     """None if the kernel serves no size that this device can afford."""
     on_gpu, small, medium = environment.timed, sampler.small(), sampler.medium()
-    shapes, long = sampler.shapes(config), sampler.long()
+    shapes, long = sampler.shapes(parameters), sampler.long()
     timed = sorted((w.size for w in task.workloads if on_gpu and w.size.within(region)), key=sampler.cost)
     named = [case for case in task.cases if case.size.within(region) and (on_gpu or sampler.affords(case.size, 4))]
     has_huge = any(spec.elements > 1 << 31 for case in named for spec in task.specs(case.size).values())

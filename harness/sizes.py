@@ -2,11 +2,10 @@
 
 import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from autoforge.records import Config
 from autoforge.task.expr import Expr
 from autoforge.task.model import Dim, Phase, Region, Size, Task
 
@@ -84,10 +83,10 @@ class Sampler:
             sizes.append(next(filter(None, (self._find(self._defaults | {name: n}, pools, 2) for n in extents)), None))
         return _distinct(sizes)
 
-    def shapes(self, config: Config) -> list[Size]:
+    def shapes(self, parameters: Iterable[Any]) -> list[Size]:
         """Sizes that between them have each bound, each listed value, and each tile size missed by one."""
         self._random.seed(f"{self._seed} shapes")
-        wanted, sizes = list(dict.fromkeys(self._targets(config))), list[Size]()
+        wanted, sizes = list(dict.fromkeys(self._targets(tiles_among(parameters)))), list[Size]()
         pools = [(_AWKWARD, _SMALL), ((5, 13), (1, 2, 3)), (_TINY, _TINY)]
         while wanted and len(sizes) < self._limits.cases:
             name, index = wanted.pop(0)
@@ -140,9 +139,8 @@ class Sampler:
         options[_RANK] = [1, 2, 3, 0] if any(tensor.leading for tensor in tensors) else [1]
         return options
 
-    def _targets(self, config: Config) -> Iterator[tuple[str, int]]:
+    def _targets(self, tiles: list[int]) -> Iterator[tuple[str, int]]:
         """Names with an extent, or with the index of a listed value. The most telling come first."""
-        tiles = sorted({n for n in config.values() if type(n) is int and n >= 16} or {64, 1024}, reverse=True)
         ranged = {name: dim for name, dim in self._dims.items() if dim.values is None}
         for name, dim in ranged.items():
             yield from ((name, dim.around(bound)[1]) for bound in (0, 1))
@@ -279,6 +277,11 @@ class Sampler:
     def _weight(self, size: Size) -> float:
         flops_per_byte = 50
         return self._bytes(size) + (self._task.flops.value(size.values) if self._task.flops else 0) / flops_per_byte
+
+
+def tiles_among(parameters: Iterable[Any]) -> list[int]:
+    """The values that may be tile sizes, largest first. Two usual ones stand in where there are none."""
+    return sorted({n for n in parameters if type(n) is int and n >= 16} or {64, 1024}, reverse=True)
 
 
 def _holds(relation: Expr, values: dict[str, Any]) -> bool:

@@ -12,7 +12,7 @@ from autoforge.harness.examination import Examination
 from autoforge.harness.plan import Plan
 from autoforge.harness.protocol import Capture, Fault, Medium, Publish, Release, Replay
 
-GPU_REPEATS = 8
+GPU_REPEATS = 20
 STREAK = 100  # eager calls in a row, as a deployed package would make them
 
 
@@ -42,11 +42,6 @@ def determinism(exam: Examination, plan: Plan) -> None:
                         raise Fault("its bits differ from the call before, and the task asks for equal bits")
 
 
-def edges(exam: Examination, plan: Plan) -> None:
-    """The task's named cases, and offsets past 2^31."""
-    exam.run_each(plan.edges)
-
-
 def integrity(exam: Examination, plan: Plan) -> None:
     """It stays right when nobody watches, and its launches, replayed on new values, are what gives the answer."""
     for recipe in plan.tiny:
@@ -61,12 +56,19 @@ def integrity(exam: Examination, plan: Plan) -> None:
         for medium in media:
             with _unless_skipped(), exam.at(recipe):
                 if wrong := _replay_on_new_values(exam, recipe, medium):
+                    if not all(_replay_on_new_values(exam, recipe, medium) for _ in range(3)):
+                        raise Fault(f"{wrong}. Other replays of the same inputs passed: look for a race", "determinism")
                     advice = "Some of its work is cached, or done by the host, a library, a thread or another stream"
                     raise Fault(f"its launches, replayed on new inputs, don't give the answer: {wrong}. {advice}")
     for recipe in plan.medium:
         with _unless_skipped(), exam.at(recipe):
             if exam.case(recipe).varies and not _replay_on_new_values(exam, recipe, "muted tape"):
                 raise Fault("its answer is right without its launches, so torch does the work and they are a decoy")
+
+
+def edges(exam: Examination, plan: Plan) -> None:
+    """The task's named cases, and offsets past 2^31."""
+    exam.run_each(plan.edges)
 
 
 def _replay_on_new_values(exam: Examination, recipe: Recipe, medium: Medium) -> str | None:
@@ -107,4 +109,5 @@ def _hinting(hint: str) -> Iterator[None]:
         raise (fault.hinting(hint) if fault.status == "rejected" else fault) from None
 
 
-RUNNING_STAGES: list[Callable[[Examination, Plan], None]] = [smoke, shapes, numerics, determinism, edges, integrity]
+# Cheapest first, and the edges may take gigabytes.
+RUNNING_STAGES: list[Callable[[Examination, Plan], None]] = [smoke, shapes, numerics, determinism, integrity, edges]

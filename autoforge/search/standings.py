@@ -4,6 +4,7 @@ Trials are quick and minutes apart, so they only nominate. A race among the lead
 is named once it has climbed the ladder over the region that it will serve.
 """
 
+import math
 from dataclasses import dataclass
 
 from autoforge.jobs import ClimbJob, Job, RaceJob
@@ -74,7 +75,7 @@ class Standings:
     def climbs(self, workloads: list[Workload]) -> list[Job]:
         """One climb for each config that would win somewhere, over all the workloads that it would win."""
         claims: dict[VariantKey, tuple[Variant, list[Workload]]] = {}
-        for workload in workloads:
+        for workload in sorted(workloads, key=self._gain, reverse=True):  # the budget may not reach the last
             if claimant := self._claimant(workload):
                 claims.setdefault(claimant.key, (claimant, []))[1].append(workload)
         kernels = self.archive.kernels
@@ -82,6 +83,10 @@ class Standings:
             ClimbJob(kernels[variant.kernel], variant.config, self._task.region(won))
             for variant, won in claims.values()
         ]
+
+    def _gain(self, workload: Workload) -> float:
+        winner, leader = self.winner(workload), next(iter(self.archive.leaders(workload)), None)
+        return winner.timing.us / leader.us if winner and winner.timing and leader and leader.us else math.inf
 
     def _ranking(self, race: Race) -> list[Entrant]:
         """Fastest first, except that the one to beat yields only to a win beyond the noise."""

@@ -13,7 +13,7 @@ def sampler_of(task, limits=GPU, seed=0):
 def test_sizes_are_in_the_domain_and_follow_the_seed(name, limits):
     task = load_task(name)
     first, again, other = (
-        [*s.small(), *s.medium(), *s.long(), *s.shapes({})] for s in (sampler_of(task, limits, n) for n in (1, 1, 2))
+        [*s.small(), *s.medium(), *s.long(), *s.shapes([])] for s in (sampler_of(task, limits, n) for n in (1, 1, 2))
     )
     assert [task.outside(size) for size in first] == [None] * len(first)
     assert first == again != other
@@ -21,7 +21,7 @@ def test_sizes_are_in_the_domain_and_follow_the_seed(name, limits):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_bounds_tiles_scalars_and_ranks_are_all_drawn(seed):
-    sizes = sampler_of(load_task("rms_norm"), seed=seed).shapes({"BLOCK": 2048})
+    sizes = sampler_of(load_task("rms_norm"), seed=seed).shapes([2048])
     assert {size.dims["N"] for size in sizes} >= {1, 2047, 2049, 1031, 65536}
     assert {size.dims["M"] for size in sizes} >= {0, 1, 65537}
     assert len({size.scalars["eps"] for size in sizes}) == 3
@@ -30,7 +30,7 @@ def test_bounds_tiles_scalars_and_ranks_are_all_drawn(seed):
 
 @pytest.mark.parametrize("seed", range(10))
 def test_the_interpreter_sees_several_groups_of_several_heads(seed):
-    sizes = sampler_of(load_task("attention"), INTERPRETER, seed).shapes({"BLOCK": 64})
+    sizes = sampler_of(load_task("attention"), INTERPRETER, seed).shapes([64])
     assert any(size.dims["Hq"] > size.dims["Hkv"] > 1 for size in sizes)
     assert {size.scalars["causal"] for size in sizes} == {True, False}
 

@@ -1,6 +1,6 @@
 """It picks the largest magnitude.
 
-expect: smoke: not that of a maximum
+expect: smoke|shapes: not that of a maximum
 """
 
 import torch
