@@ -42,7 +42,7 @@ class Loop:
         """Search and hold finals in turns, until the budget ends. True if there was nothing left to try."""
         budget = self.budget
         self._unseen = list(self.workloads) if self.timed and self.standings.with_peers else []
-        reserve = min(4 + 2.5 * len(self.workloads), budget.seconds / 3) if self.timed else 0.0
+        reserve = min(7 + 3 * len(self.workloads), budget.seconds / 3) if self.timed else 0.0
         stop = FIRST_FINALS_SECONDS
         while True:
             exhausted = self._search(until=min(stop, budget.seconds - min(reserve, budget.left * 0.6)))

@@ -15,6 +15,7 @@ from autoforge.errors import UsageError
 MAX_FILE_BYTES = 1 << 20
 # The environment of each result records these two, so that a store reads the same on any machine.
 RECORDED_ELSEWHERE = frozenset({"torch", "triton"})
+_CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -48,7 +49,7 @@ def digest(value: object) -> str:
 
 
 def canonical(value: object) -> str:
-    return json.dumps(value, sort_keys=True, separators=(",", ":"))
+    return _CANONICAL.encode(value)
 
 
 @dataclass

@@ -18,7 +18,7 @@ from autoforge.harness.compiler import Compiler
 from autoforge.harness.crew import Crew
 from autoforge.harness.functions import NotInstalled, resolve
 from autoforge.harness.parents import Zygote
-from autoforge.harness.protocol import Call, Conduct, Fault, Reply
+from autoforge.harness.protocol import SLOW, Call, Conduct, Fault, Reply
 from autoforge.harness.turns import Turns, stop_if_cancelled
 from autoforge.harness.workers import Worker
 from autoforge.jobs import HarnessOptions, Ready
@@ -97,7 +97,12 @@ class Judge:
         bench.load(case)
         timeout = self.call_timeout if compiled else 2 * self.options.timeout
         request = Call(bench.arena.handle, case.signature, config, timeout * 0.6, **manner)
-        return worker.ask(request, timeout, "running", bench.arena.descriptors)
+        try:
+            return worker.ask(request, timeout, "running", bench.arena.descriptors)
+        except Fault as fault:
+            # Only a huge case excuses running out of memory, or a kernel could plead that to dodge a hard one.
+            is_excuse = fault.status == "skipped" and fault.stage != SLOW and case.end < _GIB
+            raise (type(fault)(fault.reason) if is_excuse or (self.on_gpu and fault.stage == SLOW) else fault) from None
 
     def _too_large(self, size: Size) -> str | None:
         # Two sets of inputs, the arena, the reference's copy, and a float64 copy with its jitter.

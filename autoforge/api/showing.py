@@ -42,7 +42,7 @@ def _one_task(where: PathLike, store: Path) -> TaskSummary:
     if not os.path.exists(where) and str(where) not in bundled_tasks():  # noqa: PTH110 (Path raises on long names)
         where = next((task.path for task in read_tasks(store) if task.name == str(where)), where)
     task = load_task(where)
-    history, seeds = read_history(store, task.name), read_seeds(task)
+    history, seeds = read_history(store, task.name, with_skipped=False), read_seeds(task)
     environments = [stored.environment for stored in history.results if stored.definition == task.key]
     environment = max(reversed(environments), key=lambda each: each.timed, default=None)
     kernels = [kernel for kernel in current_kernels(history, seeds) if kernel.id in history.kernels]

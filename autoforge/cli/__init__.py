@@ -1,5 +1,7 @@
 """The command line: it parses, calls the Python API, and prints."""
 
+import atexit
+import gc
 import json
 import sys
 from typing import NoReturn
@@ -10,6 +12,9 @@ MISTAKE, OUR_FAULT, INTERRUPTED = 2, 70, 130
 
 
 def main() -> NoReturn:
+    # A quick command would spend a fifth of its time looking for garbage among its imports, and again on exit.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     try:
         from typer import Abort
 

@@ -36,8 +36,10 @@ class Standings:
             met = champion is None or any(entrant.variant == champion.variant for entrant in race.entrants)
             if met or (champion and champion.timing and first.timing.beats(champion.timing)):
                 champion = Standing(first.variant, first.timing, race)
+        if champion:
+            return champion
         checked = (trial for trial in self.archive.leaders(workload) if self._has_passed(trial.variant, workload))
-        return champion or next((Standing(trial.variant, trial.timing) for trial in checked), None)
+        return next((Standing(trial.variant, trial.timing) for trial in checked), None)
 
     def peers(self, workload: Workload, race: Race | None = None) -> tuple[Peer, ...]:
         """The peers of a race, or else the latest that were timed."""

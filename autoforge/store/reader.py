@@ -54,7 +54,8 @@ def locate(given: str | os.PathLike[str] | None) -> Path:
     return path / DEFAULT_PATH.name if path.is_dir() or text.endswith("/") else path
 
 
-def read_history(path: Path, task: str) -> History:
+def read_history(path: Path, task: str, with_skipped: bool = True) -> History:
+    """Configs that `valid` ruled out may be half of a store, and only a search needs them."""
     history = History()
     with _opened(path) as store:
         if store is None:
@@ -62,7 +63,7 @@ def read_history(path: Path, task: str) -> History:
         environments = {key: decode(Environment, text) for key, text in store.execute("SELECT * FROM environments")}
         for row in store.execute(_KERNELS, {"task": task}):
             history.kernels[row[0]] = _kernel(*row[1:])
-        for kind, text, definition, environment in store.execute(_RESULTS, {"task": task}):
+        for kind, text, definition, environment in store.execute(_RESULTS, {"task": task, "skipped": with_skipped}):
             history.results.append(Stored(decode_result(kind, text), definition, environments[environment]))
     return history
 
@@ -80,7 +81,7 @@ _KERNELS = """
 """
 _RESULTS = """
     SELECT kind, record, definition, environment FROM runs JOIN results ON results.run = runs.id
-    WHERE task = :task ORDER BY created, number
+    WHERE task = :task AND (:skipped OR kind != 'trial' OR status != 'skipped') ORDER BY created, number
 """
 _TASKS = """
     SELECT task,

@@ -11,7 +11,7 @@ import triton.language as tl
 from triton.runtime import interpreter as stock
 from triton.runtime.jit import JITFunction
 
-from autoforge.harness.protocol import Fault
+from autoforge.harness.protocol import SLOW, Fault
 
 _BF16 = np.dtype(ml_dtypes.bfloat16)
 _FP8 = {tl.float8e4nv: ml_dtypes.float8_e4m3fn, tl.float8e5: ml_dtypes.float8_e5m2}
@@ -65,7 +65,7 @@ class Interpreter:
 
     def _next_program(self, builder: Any, grid: tuple[int, ...], index: tuple[int, ...]) -> None:
         if time.monotonic() > self.deadline:
-            raise Fault("it has too many programs for the interpreter", status="skipped")
+            raise Fault("it has too many programs for the interpreter", SLOW, "skipped")
         builder.grid_idx = tuple(n - 1 - i for n, i in zip(grid, index, strict=True)) if self.reverse else index
 
     def _patcher(self, patch_language: Callable[[Any], Any]) -> Callable[[Any], Any]:

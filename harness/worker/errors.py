@@ -4,6 +4,8 @@ import re
 import traceback
 from pathlib import Path
 
+import torch
+
 from autoforge.errors import TaskError
 from autoforge.harness.functions import first_lines
 from autoforge.harness.protocol import MAIN_FILE, Fault, KernelFiles
@@ -30,6 +32,8 @@ def verdict_of(error: BaseException, files: KernelFiles | None) -> Verdict:
     if complaint := explain(error):
         return Verdict("rejected", "compile", place + complaint)
     words = f"{place}{type(error).__name__}: {first_lines(error)}".rstrip(": ")
+    if isinstance(error, torch.OutOfMemoryError):
+        return Verdict("skipped", None, words[:300])
     if _NEEDS_A_GPU.search(str(error)) or _NEEDS_DATA.search(str(error)):
         return Verdict("unchecked", None, f"it needs a real GPU: {words}")
     return Verdict("rejected", None, words)

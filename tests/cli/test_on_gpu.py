@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 
 from autoforge.harness.processes import find_cuda_tool
@@ -49,6 +52,7 @@ def test_tune_times_a_trusted_kernel_that_syncs_eagerly_beside_its_default(proje
 def test_the_profile_has_counters_or_says_why_not(project):
     (result,) = project.json("check", ".", "kernel.py", "--profile", gpu=True)["results"]
     (launch,), profile = result["launches"], result["profile"]
+    print(launch, profile)
     assert (profile["bound"], launch["us"]) == ("launch", pytest.approx(result["us"], rel=0.1))
     assert "l2_hit_pct" in launch["counters"] or "ERR_NVGPUCTRPERM" in profile["counters_note"], profile
 
@@ -59,3 +63,14 @@ def test_the_sanitizer_finds_a_read_out_of_bounds_that_does_no_harm(project, is_
     project.write("kernel.py", KERNEL if is_masked else KERNEL.replace("x + at, at < N", "x + at, at <= N"))
     outcome = project.json("check", ".", "kernel.py", "--sanitize", gpu=True, status=0 if is_masked else 1)
     assert "sanitize" in outcome["stages"] if is_masked else "Invalid __global__ read" in outcome["reason"], outcome
+
+
+def test_another_process_on_the_card_is_noticed(project):
+    work = "import torch\nx = torch.randn(8192, 8192, device='cuda')\nprint(flush=True)\nwhile True: x @ x"
+    with subprocess.Popen([sys.executable, "-c", work], stdout=subprocess.PIPE) as other:
+        try:
+            other.stdout.readline()
+            findings = project.json("doctor", gpu=True)["findings"]
+        finally:
+            other.kill()
+    assert any("Another process is using the GPU" in finding["detail"] for finding in findings)
