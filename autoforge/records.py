@@ -7,6 +7,8 @@ from typing import Any, Literal
 from autoforge.sources import canonical, digest
 from autoforge.task.model import Region
 
+TIMED_OUT = "timed out after"  # in the reason of every verdict on a hang
+
 Config = dict[str, Any]
 Status = Literal["passed", "rejected", "unchecked", "skipped"]
 """`skipped` is no judgement: the kernel's `valid` or `serves` declined, or the card is too small."""

@@ -21,6 +21,7 @@ from autoforge.harness.channel import Channel
 from autoforge.harness.parents import Parent
 from autoforge.harness.protocol import Fault, Reply, Request, Start
 from autoforge.harness.turns import Turns, stop_if_cancelled
+from autoforge.records import TIMED_OUT
 
 MAX_REPLY_BYTES = 8 << 20
 MAX_CHILDREN = 16
@@ -121,7 +122,7 @@ class Worker:
             if self._interruptible:
                 stop_if_cancelled()
             if time.monotonic() - self._starved() > deadline:
-                raise Lost(f"it hung while {doing}, and timed out after {timeout:.3g} s")
+                raise Lost(f"it hung while {doing}, and {TIMED_OUT} {timeout:.3g} s")
             with contextlib.suppress(psutil.Error):
                 if len(psutil.Process(self.pid).children(recursive=True)) > MAX_CHILDREN:
                     raise Lost(f"it started more than {MAX_CHILDREN} processes", "integrity")

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from autoforge.kernel import Kernel
-from autoforge.records import Config, Environment, Record, Trial
+from autoforge.records import TIMED_OUT, Config, Environment, Race, Record, Trial
 from autoforge.store.reader import History, Stored
 from autoforge.task.model import Task
 
@@ -26,13 +26,12 @@ def current_kernels(history: History, seeds: Iterable[Kernel]) -> list[Kernel]:
     return list(kernels.values())
 
 
-def counting(history: History, task: Task, environment: Environment) -> list[Record]:
-    key = environment.key
-    return [
-        stored.record
-        for stored in history.results
-        if stored.definition == task.key and (stored.environment.key == key or _rules_out(stored, environment))
-    ]
+def counting(history: History, task: Task, environment: Environment, timeout: float = 0.0) -> list[Record]:
+    """A kernel that timed out gets another chance once a run allows it longer."""
+    own = [stored for stored in history.results if stored.definition == task.key]
+    longest = max([timeout, *(stored.timeout for stored in own)])
+    here = (stored for stored in own if stored.environment.key == environment.key or _rules_out(stored, environment))
+    return [stored.record for stored in here if stored.timeout == longest or not _timed_out(stored.record)]
 
 
 def hints(history: History) -> dict[str, list[Config]]:
@@ -55,3 +54,8 @@ def _rules_out(stored: Stored, environment: Environment) -> bool:
     if not isinstance(record, Trial) or (record.verdict.status, record.verdict.stage) != ("rejected", "compile"):
         return False
     return (theirs.gpu.target, theirs.triton) == (environment.gpu.target, environment.triton)
+
+
+def _timed_out(record: Record) -> bool:
+    verdicts = [entrant.verdict for entrant in record.entrants] if isinstance(record, Race) else [record.verdict]
+    return any(TIMED_OUT in (verdict.reason or "") for verdict in verdicts)

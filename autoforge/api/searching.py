@@ -96,7 +96,7 @@ def _search(
     with_peers: bool,
 ) -> Outcome:
     def standings_for(ready: Ready) -> Standings:
-        records = counting(history, task, ready.environment)
+        records = counting(history, task, ready.environment, parse_duration(options.timeout))
         standings = Standings(Archive(task, kernels, records), with_peers, beside_default=command == "tune")
         winners = {winner.variant.kernel for workload in task.workloads if (winner := standings.winner(workload))}
         if command == "tune" and winners:

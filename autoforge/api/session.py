@@ -78,7 +78,7 @@ def deferred_interrupt() -> Iterator[threading.Event]:
         yield asked
     finally:
         for number, handler in previous.items():
-            signal.signal(number, handler)
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
 
 class Session:
@@ -199,13 +199,14 @@ def open_session(
     standings_for: Callable[[Ready], Standings],
 ) -> Iterator[Session]:
     require_writable(store, "the store", "Choose another --store.")
-    with deferred_interrupt() as stop, Harness(task, harness_options(options)) as harness:
+    settings = harness_options(options)
+    with deferred_interrupt() as stop, Harness(task, settings) as harness:
         session = Session(task, harness, budget, stop, show)
         try:
             from autoforge.store.writer import Writer  # slow to import, and the judge is starting meanwhile
 
             ready = session.wait_until_ready()
-            with contextlib.closing(Writer(store, command, task, ready.environment)) as writer:
+            with contextlib.closing(Writer(store, command, task, ready.environment, settings.timeout)) as writer:
                 session.begin(standings_for(ready), writer.add)
                 yield session
         except Stop:

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import json
 import sys
 from typing import NoReturn
@@ -15,6 +16,8 @@ def main() -> NoReturn:
     # A quick command would spend a fifth of its time looking for garbage among its imports, and again on exit.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name must print in any locale
     try:
         from typer import Abort
 

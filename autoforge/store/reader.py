@@ -5,7 +5,7 @@ import json
 import os
 import sqlite3
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,7 @@ class Stored:
     record: Record
     definition: str
     environment: Environment
+    timeout: float
 
 
 @dataclass
@@ -62,9 +63,12 @@ def read_history(path: Path, task: str, with_skipped: bool = True) -> History:
             return history
         environments = {key: decode(Environment, text) for key, text in store.execute("SELECT * FROM environments")}
         for row in store.execute(_KERNELS, {"task": task}):
-            history.kernels[row[0]] = _kernel(*row[1:])
-        for kind, text, definition, environment in store.execute(_RESULTS, {"task": task, "skipped": with_skipped}):
-            history.results.append(Stored(decode_result(kind, text), definition, environments[environment]))
+            kernel, earlier = _kernel(*row[1:]), history.kernels.get(row[0])
+            history.kernels[row[0]] = replace(kernel, trusted=True) if earlier and earlier.trusted else kernel
+        for kind, text, definition, environment, timeout in store.execute(
+            _RESULTS, {"task": task, "skipped": with_skipped}
+        ):
+            history.results.append(Stored(decode_result(kind, text), definition, environments[environment], timeout))
     return history
 
 
@@ -80,7 +84,7 @@ _KERNELS = """
     WHERE task = :task ORDER BY started
 """
 _RESULTS = """
-    SELECT kind, record, definition, environment FROM runs JOIN results ON results.run = runs.id
+    SELECT kind, record, definition, environment, timeout FROM runs JOIN results ON results.run = runs.id
     WHERE task = :task AND (:skipped OR kind != 'trial' OR status != 'skipped') ORDER BY created, number
 """
 _TASKS = """

@@ -33,6 +33,7 @@ runs = Table(
     Column("task_path", Text, nullable=False),
     Column("definition", Text, ForeignKey("definitions.key"), nullable=False),
     Column("environment", Text, ForeignKey("environments.key"), nullable=False),
+    Column("timeout", Float, nullable=False),
 )
 entries = Table(  # a kernel as one run met it
     "entries",

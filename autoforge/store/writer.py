@@ -24,8 +24,9 @@ from autoforge.task.model import Task
 class Writer:
     """Nothing is created before the first result, so that a run that fails to start leaves no trace."""
 
-    def __init__(self, path: Path, command: str, task: Task, environment: Environment) -> None:
+    def __init__(self, path: Path, command: str, task: Task, environment: Environment, timeout: float) -> None:
         self._path, self._command, self._task, self._environment = path, command, task, environment
+        self._timeout = timeout
         self._engine = _engine(path)
         self._run: str | None = None
         self._numbers = itertools.count()
@@ -61,7 +62,7 @@ class Writer:
         task, environment, run = self._task, self._environment, uuid.uuid4().hex
         _insert_once(store, tables.definitions, key=task.key, record=json.dumps(task.definition))
         _insert_once(store, tables.environments, key=environment.key, record=encode(environment))
-        row = {"id": run, "started": time.time(), "command": self._command, "task": task.name}
+        row = {"id": run, "started": time.time(), "command": self._command, "task": task.name, "timeout": self._timeout}
         row |= {"task_path": str(task.path), "definition": task.key, "environment": environment.key}
         store.execute(tables.runs.insert(), row)
         return run

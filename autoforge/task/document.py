@@ -30,7 +30,8 @@ _DIGITS = r"[0-9]+(?:_[0-9]+)*"
 _INTEGER = re.compile(rf"[-+]?{_DIGITS}")
 _FLOAT = re.compile(rf"[-+]?(?:{_DIGITS}\.?(?:{_DIGITS})?|\.{_DIGITS})(?:[eE][-+]?[0-9]+)?")
 # What word processors and web pages put in place of spaces, quotes and minus signs.
-_TYPOGRAPHY = str.maketrans("\u00a0\u202f\u2018\u2019\u201c\u201d\u2212", "  ''\"\"-", "\u200b\ufeff\x1a")
+_TYPOGRAPHY = str.maketrans("\u00a0\u202f\u2018\u2019\u201c\u201d\u2212\u2013", "  ''\"\"--", "\u200b\ufeff\x1a")
+_MARKDOWN_FENCE = re.compile(r"^```\w*$", re.MULTILINE)  # pasted along with an example
 
 
 @dataclass
@@ -47,7 +48,7 @@ class Document:
         self.path = path
         self._anchors: dict[str, _Node] = {}
         self._aliases = 0
-        text = read_text(path).translate(_TYPOGRAPHY)
+        text = _MARKDOWN_FENCE.sub("", read_text(path).translate(_TYPOGRAPHY))
         try:
             self._root = self._read(yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
         except yaml.MarkedYAMLError as error:

@@ -2,6 +2,7 @@
 
 import keyword
 import re
+import unicodedata
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
@@ -64,9 +65,10 @@ def _identifier(value: Any) -> str:
 
 
 def _task_name(value: Any) -> str:
-    if not isinstance(value, str) or not re.fullmatch(r"\w[\w .-]{0,99}", value.strip()):
+    name = unicodedata.normalize("NFC", value).strip() if isinstance(value, str) else ""
+    if not re.fullmatch(r"\w[\w .-]{0,99}", name):
         raise ValueError(f"{value!r} can't be a task's name: use up to 100 letters, digits, spaces, '_', '-' and '.'")
-    return value.strip()
+    return name
 
 
 def _text(value: Any) -> Any:

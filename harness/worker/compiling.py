@@ -1,6 +1,7 @@
 """The role that compiles: it runs a kernel's launcher on tensors with no data, and needs no GPU."""
 
 import contextlib
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -59,7 +60,9 @@ class Compiling:
         except (Exception, SystemExit) as error:
             if missing:  # the launcher may have wanted the binary that it didn't get
                 return Build(missing=tuple(map(digest, missing)))
-            return Build(verdict_of(error, self._start.kernel))
+            verdict = verdict_of(error, self._start.kernel)
+            # Only `valid` and `serves` may decline a size.
+            return Build(replace(verdict, status="rejected") if verdict.status == "skipped" else verdict)
 
 
 def _meta(slot: Slot) -> torch.Tensor:

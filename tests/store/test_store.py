@@ -21,8 +21,8 @@ H100 = Environment(TARGETS["sm90"], True, "2.11", "3.6")
 RECORDS = [climb(variant()), trial(variant(), 20), trial(variant(A=2), 10), race((variant(), 20))]
 
 
-def write(path, records, environment=H100, task=TASK, kernel=KERNEL):
-    with contextlib.closing(Writer(path, "optimize", task, environment)) as writer:
+def write(path, records, environment=H100, task=TASK, kernel=KERNEL, timeout=20):
+    with contextlib.closing(Writer(path, "optimize", task, environment, timeout)) as writer:
         for record in records:
             writer.add(record, [kernel])
     return path
@@ -33,7 +33,7 @@ def test_each_result_can_be_read_as_soon_as_it_is_added(tmp_path):
         tmp_path / "a b?#%/store.db",
         replace(KERNEL, source="'); DROP TABLE results; --", path=Path("/é.py")),
     )
-    with contextlib.closing(Writer(path, "optimize", TASK, H100)) as writer:
+    with contextlib.closing(Writer(path, "optimize", TASK, H100, 20)) as writer:
         assert not path.parent.exists()
         for count, record in enumerate(RECORDS, 1):
             writer.add(record, [kernel])
@@ -99,3 +99,15 @@ def test_a_store_is_located_by_path_folder_url_or_environment(tmp_path, monkeypa
     with pytest.raises(UsageError) as error:
         locate("mysql://me:secret@localhost/db")
     assert "secret" not in str(error.value)
+
+
+def test_a_longer_timeout_gives_a_hung_kernel_another_chance(tmp_path):
+    hung = climb(variant(), Verdict("rejected", "smoke", "it hung while running, and timed out after 2 s"))
+    history = read_history(write(tmp_path / "store.db", [hung], timeout=2), TASK.name)
+    assert (counting(history, TASK, H100, 2), counting(history, TASK, H100, 60)) == ([hung], [])
+
+
+def test_a_check_without_trust_does_not_hide_what_was_found_with_it(tmp_path):
+    for trusted in (True, False):
+        write(tmp_path / "store.db", RECORDS[:1], kernel=replace(KERNEL, trusted=trusted))
+    assert read_history(tmp_path / "store.db", TASK.name).kernels[KERNEL.id].trusted

@@ -94,6 +94,8 @@ def test_limits_are_stated(project, text, words):
         codecs.BOM_UTF8 + TASK.encode(),
         TASK.replace("\n", "\r\n").encode(),
         TASK.encode("utf-16"),
+        f"```yaml\n{TASK}```\n".encode(),
+        TASK.replace("4096", "4097 \u2013 1").encode(),
         ("# déjà vu\n" + TASK).encode("cp1252"),
         TASK.replace(": ", ":\u00a0").encode(),
         TASK.replace("[kernel.py]", "[\u201ckernel.py\u201d]").encode(),
@@ -174,3 +176,7 @@ def test_what_voids_a_verdict(project, file, old, new, voids):
     before = load_task(project.task).key
     project.edit(file, old, new)
     assert (load_task(project.task).key != before) == voids
+
+
+def test_an_accented_name_is_the_same_however_it_is_composed(project):
+    assert load_task(project.edit("task.yaml", "name: scale", "name: e\u0301chelle")).name == "\u00e9chelle"

@@ -20,6 +20,7 @@ def upgrade() -> None:
         _text("task_path"),
         _text("definition", sa.ForeignKey("definitions.key")),
         _text("environment", sa.ForeignKey("environments.key")),
+        sa.Column("timeout", sa.Float, nullable=False),
     )
     op.create_table(
         "entries",

@@ -1,6 +1,6 @@
 """It claims to be out of memory at the sizes that it would get wrong.
 
-expect: smoke|shapes: OutOfMemoryError
+expect: compile|smoke|shapes: OutOfMemoryError
 """
 
 import torch
