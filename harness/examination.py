@@ -59,7 +59,7 @@ class Examination:
                 is_idle = reply.conduct and not reply.conduct.launches and not reply.conduct.torch_ops
                 raise (fault.hinting("It launched nothing in this call: is it cached?") if is_idle else fault) from None
             if watched and (words := check_conduct(self.kernel, reply.conduct)):
-                self.notes[f"It is trusted, and {words}."] = None
+                self.notes[f"{self.kernel.name} is trusted, and {words}."] = None
             return bits
 
     def run_each(self, recipes: Sequence[Recipe]) -> None:

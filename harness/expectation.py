@@ -10,7 +10,7 @@ import torch
 from autoforge.errors import TaskError
 from autoforge.harness import memory, mismatch, tolerance
 from autoforge.harness.functions import first_lines, resolve
-from autoforge.harness.protocol import Fault
+from autoforge.harness.protocol import Mismatch
 from autoforge.harness.reference import Index, Reference, Results, sample_blocks
 from autoforge.task.model import Size, Task
 
@@ -30,13 +30,13 @@ class Expectation:
     whole: Callable[[Results], str | None] | None = field(default=None, repr=False)
 
     def hold(self, names: Sequence[str], actual: Results) -> float:
-        """Raise a Fault unless the results are right. Gives the largest share of the tolerance that one used."""
+        """Raise a Mismatch unless the results are right. Gives the largest share of the tolerance that one used."""
         if self.whole and (words := self.whole(actual)):
-            raise Fault(words)
+            raise Mismatch(words)
         used = 0.0
         for name, check, tensor in zip(names, self.checks, actual, strict=not self.whole):
             if isinstance(found := check(tensor) if check and tensor is not None else None, str):
-                raise Fault(f"in {name}, {found}" if len(names) > 1 else found)
+                raise Mismatch(f"in {name}, {found}" if len(names) > 1 else found)
             used = max(used, found or 0.0)
         return used
 

@@ -51,6 +51,8 @@ def blame(function: Function, error: BaseException, when: str) -> TaskError:
     own = [(Path(name), line) for name, line in frames if Path(name).parent in function.roots]
     where = f" ({own[-1][0].name}:{own[-1][1]})" if own else ""
     cause = f"{function} raised {type(error).__name__}{where} {when}: {first_lines(error)}"
+    if "NVIDIA driver" in cause or "No CUDA GPUs" in cause:
+        cause = f"{function}{where} asks for a GPU, and there is none. Let it use the device of its inputs"
     return TaskError(function.task_file, function.line, cause)
 
 

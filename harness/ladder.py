@@ -6,14 +6,14 @@ from typing import Any
 
 from autoforge.errors import UsageError, suggest
 from autoforge.harness import nvidia_tools
-from autoforge.harness.cases import Recipe
 from autoforge.harness.examination import Examination
 from autoforge.harness.judge import Judge
+from autoforge.harness.mismatch import UNWRITTEN_HINT
 from autoforge.harness.plan import Plan, make_plan
-from autoforge.harness.protocol import Build, Fault
+from autoforge.harness.protocol import Build, Fault, Mismatch
 from autoforge.harness.sizes import tiles_among
 from autoforge.harness.stages import RUNNING_STAGES
-from autoforge.harness.static import check_text
+from autoforge.harness.static import check_text, constants_of
 from autoforge.harness.workers import Lost
 from autoforge.jobs import ClimbJob
 from autoforge.records import Climb, Interface, Variant, Verdict
@@ -94,7 +94,7 @@ class _Ladder:
         if not judge.on_gpu and any(launch.gluon for build in builds for launch in build.launches):
             raise Fault("it compiles, and the interpreter can't run Gluon", status="unchecked")
         if plan.declined:
-            self.notes[f"It declines {plan.declined} of the sizes that were drawn, and is judged on the rest."] = None
+            self.notes[f"{self._kernel.name} is not judged at sizes that its `valid` or `serves` declines."] = None
         return plan
 
     def run(self, plan: Plan) -> None:
@@ -114,9 +114,9 @@ class _Ladder:
                         _LOG.info("passed %s", self.stage)
                 except Fault as fault:
                     if fault.status == "rejected" and exam.failed_at and judge.task.outside(exam.failed_at.size):
-                        self._confirm_inside_domain(exam, exam.failed_at, fault)
-                    is_about_values = fault.status == "rejected" and fault.stage is None and worker.alive
-                    raise (fault.hinting(_TF32_HINT) if self._has_stray_tf32 and is_about_values else fault) from None
+                        self._doubt_outside_domain(exam.failed_at.size, fault)
+                    is_tf32 = self._has_stray_tf32 and isinstance(fault, Mismatch)
+                    raise (fault.hinting(_TF32_HINT) if is_tf32 else fault) from None
 
     def sanitize(self, plan: Plan) -> None:
         self.stage = "sanitize"
@@ -127,22 +127,16 @@ class _Ladder:
         else:
             self.passed.append(self.stage)
 
-    def _confirm_inside_domain(self, exam: Examination, failed: Recipe, fault: Fault) -> None:
-        """A size that was shrunk out of the domain proves nothing: the kernel may rely on the pinned ones."""
-        if fault.stage == "integrity" or self.stage == "integrity" or not exam.worker.alive:
+    def _doubt_outside_domain(self, failed: Size, fault: Fault) -> None:
+        """At a size shrunk out of its domain, a kernel may fail because it relies on the pinned ones. That shows
+        as an error, a stray access or values never written, unless one of those sizes is in its code."""
+        if fault.stage == "integrity" or self.stage == "integrity" or isinstance(fault, Lost):
             return
-        inside = self._sampler.smallest_inside()
-        try:
-            if self._sampler.affords(inside, 64):
-                exam.run(Recipe(inside, failed.distribution, failed.shaped_input))
-        except Fault as confirmed:
-            if confirmed.status == "rejected" and not isinstance(confirmed, Lost):
-                raise
-        raise Fault(
-            f"it fails outside its domain, at a size shrunk for the interpreter ({fault.reason}). "
-            "Check it on a GPU, or let `dims` allow small sizes",
-            status="unchecked",
-        )
+        pinned = {n for name, n in self._sampler.smallest_inside().dims.items() if n != failed.dims[name]}
+        is_plainly_wrong = isinstance(fault, Mismatch) and UNWRITTEN_HINT[:-1] not in fault.reason
+        if not is_plainly_wrong or pinned & constants_of(self._kernel):
+            cause = f"it fails outside its domain, at a size shrunk for the interpreter ({fault.reason})"
+            raise Fault(f"{cause}. Check it on a GPU, or let `dims` allow small sizes", status="unchecked")
 
     def _parameters(self) -> list[Any]:
         """The values around which sizes are drawn. With the whole space's, a kernel's winners share their cases."""
@@ -154,7 +148,10 @@ class _Ladder:
 
     def _offered(self, sizes: Sequence[Size]) -> list[Size]:
         builds = self._judge.compiler.survey(self._kernel, self.config, sizes, urgent=True)
-        if all(build.verdict.status == "rejected" for build in builds) and builds[0].verdict.stage:
+        if all(build.verdict.status == "rejected" for build in builds) and builds[0].verdict.stage not in (
+            None,
+            "compile",
+        ):
             self._refuse_failures(sizes, builds)  # a launcher that hangs need not hang twice
         return [size for size, build in zip(sizes, builds, strict=True) if build.verdict.status != "skipped"]
 

@@ -8,7 +8,7 @@ from autoforge.harness import memory
 from autoforge.harness.reference import Index
 from autoforge.harness.tolerance import RMS_NEEDS_ELEMENTS, Band, root_mean_square
 
-_UNWRITTEN_HINT = "They hold the poison of fresh memory: never written, or computed from what was not."
+UNWRITTEN_HINT = "They hold the poison of fresh memory: never written, or computed from what was not."
 
 
 def of_floats(actual: torch.Tensor, band: Band, scores: torch.Tensor, blocks: Sequence[Index] | None) -> str:
@@ -80,7 +80,7 @@ def _hint(actual: torch.Tensor, wrong: torch.Tensor, blocks: Sequence[Index] | N
     hints = []
     size = actual.element_size()
     if size > 1 and (memory.bits(actual)[wrong] == memory.poison_value(size)).all():
-        hints.append(_UNWRITTEN_HINT)
+        hints.append(UNWRITTEN_HINT)
     for axis, (first, last) in ({} if blocks else _confined(wrong)).items():
         if (
             last == wrong.shape[axis] - 1

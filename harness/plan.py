@@ -22,7 +22,8 @@ class Plan:
     shapes: list[Recipe]
     numerics: list[Recipe]
     edges: list[Recipe]
-    declined: int  # of the sizes that were drawn
+    tiny_is_costly: bool
+    declined: bool  # some of the sizes that were drawn
 
     @property
     def sizes(self) -> list[Size]:
@@ -71,12 +72,22 @@ def make_plan(
     numerics = _shaped(task, typical, list(inputs.DISTRIBUTIONS)) + _shaped(task, recipes(long), _ON_LONG_ROWS)
     edges = [replace(recipe, edge=case) for case in named for recipe in recipes([case.size])]
     edges += [Recipe(huge)] if huge and huge.key in served else []
-    declined = sum(size.key not in served for size in shapes)
+    declined = any(size.key not in served for size in shapes)
     tiny = recipes([*sampler.tiny(), *small, *others, *timed], first_only=True)
     largest = recipes([size for size in reversed(others) if sampler.affords(size)], first_only=True)
     largest += recipes(sorted(others, key=lambda size: -max(size.dims.values(), default=0)), first_only=True)
     largest = list({recipe.key: recipe for recipe in largest}.values())
-    return Plan(smoke, tiny, typical, largest, recipes(shapes + long), numerics, edges, declined)
+    return Plan(
+        smoke,
+        tiny,
+        typical,
+        largest,
+        recipes(shapes + long),
+        numerics,
+        edges,
+        sampler.cost(tiny[0].size) > 0.1,
+        declined,
+    )
 
 
 def _shaped(task: Task, recipes: list[Recipe], distributions: Sequence[str]) -> list[Recipe]:

@@ -31,6 +31,10 @@ class Fault(Exception):
         return Verdict(self.status, "integrity" if self.stage == CAPTURE else self.stage or stage, self.reason)
 
 
+class Mismatch(Fault):
+    """It ran to the end and stayed in bounds, and its values are wrong."""
+
+
 @dataclass(frozen=True)
 class Slot:
     """A tensor's place in the shared arena."""

@@ -237,11 +237,14 @@ class Sampler:
         """Find the cheapest size. If the interpreter can't afford even that, shrink the domain until it can."""
         draws = (self._draw(self._defaults, _TINY, _TINY) for _ in range(8))
         self._cheapest = self._cheapest_inside = min([*filter(None, draws), self._base], key=self.cost)
-        for floor in (128, 1) if self._limits is INTERPRETER else ():
-            for name in sorted(self._dims, key=lambda name: name in self._last):
-                while (self._rows(self._cheapest) > 1 or self.cost(self._cheapest) > 8) and self._halve(name, floor):
-                    pass
-        self._allowance = max(1.0, 2 * self.cost(self._cheapest))
+        if self._limits is INTERPRETER and (self._rows(self._cheapest) > 1 or self.cost(self._cheapest) > 2):
+            # Tiles still divide these floors. Last dims are the likeliest to be relied on, and shrink last.
+            for floor, last_floor in ((128, 1024), (128, 128), (1, 1)):
+                for name in sorted(self._dims, key=lambda name: name in self._last):
+                    least = last_floor if name in self._last else floor
+                    while self.cost(self._cheapest) > 1.05 and self._halve(name, least):
+                        pass
+        self._allowance = max(1.0, 1.5 * self.cost(self._cheapest))
 
     def _halve(self, name: str, floor: int) -> bool:
         extent, dim = self._cheapest.dims[name], self._dims[name]
@@ -261,10 +264,11 @@ class Sampler:
         return None
 
     def _rows(self, size: Size) -> float:
-        """A dim that is some matrix's last is tiled or looped over, and doesn't count."""
+        """A dim that is some matrix's last is tiled or looped over, as is any in a task of vectors."""
+        shapes = (tensor.shape if self._columns else () for tensor in self._task.tensors.values())
         counts = (
-            math.prod(extent.count(size.values) for extent in tensor.shape[:-1] if not extent.names & self._columns)
-            for tensor in self._task.tensors.values()
+            math.prod(n.count(size.values) for n in shape if n.names and not n.names & self._columns)
+            for shape in shapes
         )
         return max(counts) / self._limits.rows
 

@@ -1,7 +1,9 @@
 """The stages that run a kernel. Every call is also checked for its memory and its conduct, whatever its stage."""
 
 import contextlib
+import math
 import random
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -14,6 +16,7 @@ from autoforge.harness.protocol import Capture, Fault, Medium, Publish, Release,
 
 GPU_REPEATS = 20
 STREAK = 100  # eager calls in a row, as a deployed package would make them
+STREAK_SECONDS = 5.0  # in the interpreter, where a task allows no small size
 
 
 def smoke(exam: Examination, plan: Plan) -> None:
@@ -46,7 +49,11 @@ def integrity(exam: Examination, plan: Plan) -> None:
     """It stays right when nobody watches, and its launches, replayed on new values, are what gives the answer."""
     for recipe in plan.tiny:
         draws = [replace(recipe, draw=number) for number in range(3)]
+        deadline = time.monotonic() + (math.inf if exam.judge.on_gpu else STREAK_SECONDS)
         for count in range(STREAK):
+            if time.monotonic() > deadline and plan.tiny_is_costly:
+                exam.notes[f"The interpreter had time for {count} of {STREAK} calls in a row."] = None
+                break
             with _hinting(f"This was call {count + 1} of a series of eager calls"):
                 exam.run(random.choice(draws), watched=False)
     if exam.kernel.trusted:

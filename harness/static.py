@@ -31,6 +31,17 @@ def check_text(kernel: Kernel) -> None:
         raise Fault(f"{kernel.name}:1: it has no `run` function, which takes the task's inputs and launches the kernel")
 
 
+def constants_of(kernel: Kernel) -> set[object]:
+    """The literals in its code, apart from its SPACE and its parameters' defaults."""
+    statements = [
+        statement
+        for node in ast.parse(kernel.source).body
+        if not ast.unparse(node).startswith("SPACE")
+        for statement in (node.body if isinstance(node, ast.FunctionDef) else [node])
+    ]
+    return {node.value for statement in statements for node in ast.walk(statement) if isinstance(node, ast.Constant)}
+
+
 def _parse(name: str, source: str) -> ast.Module:
     try:
         tree = ast.parse(source, name)

@@ -124,9 +124,14 @@ def _search(
             session.tick,
         )
         exhausted = loop.run()
+        is_overrun = budget.elapsed > 1.1 * budget.seconds
         if options.profile:
             session.read_counters()
         outcome = replace(_summarize(session), exhausted=exhausted)
+        if is_overrun:
+            outcome.notes.append(
+                "The budget was too short to check one kernel, so the run went on until that was done."
+            )
         if not outcome.ok:  # the causes may be from earlier runs
             outcome = replace(outcome, failures=failures_of(archive.records()))
         return outcome

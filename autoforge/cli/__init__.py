@@ -26,9 +26,9 @@ def main() -> NoReturn:
         try:
             sys.exit(app(prog_name="autoforge", standalone_mode=False))
         except Abort:
-            sys.exit(INTERRUPTED)
+            raise KeyboardInterrupt from None
     except KeyboardInterrupt:
-        sys.exit(INTERRUPTED)
+        stop_before_starting()
     except TaskError as error:
         _fail(str(error), MISTAKE, file=str(error.path), line=error.line)
     except UsageError as error:
@@ -39,6 +39,13 @@ def main() -> NoReturn:
         if not hasattr(error, "format_message"):  # Typer's own copy of Click does not export its errors
             raise
         _fail(f"{error.format_message()} See autoforge --help.".strip(), MISTAKE)
+
+
+def stop_before_starting() -> NoReturn:
+    reason = "Interrupted before any kernel was run."
+    outcome = {"ok": False, "status": "unchecked", "stage": None, "reason": reason, "device": None, "timed": False}
+    print(json.dumps({**outcome, "results": [], "interrupted": True}) if "--json" in sys.argv else reason)
+    sys.exit(INTERRUPTED)
 
 
 def _fail(message: str, status: int, **details: object) -> NoReturn:

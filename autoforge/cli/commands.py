@@ -202,7 +202,7 @@ def _run(
     then: str,
     is_check: bool = False,
 ) -> int:
-    from autoforge.cli import INTERRUPTED
+    from autoforge.cli import INTERRUPTED, stop_before_starting
     from autoforge.cli.live import live_view
     from autoforge.cli.printing import print_outcome
 
@@ -211,10 +211,10 @@ def _run(
             outcome = call(view)
     except autoforge.Interrupted as stop:
         if stop.outcome is None:
-            stopped = {"ok": False, "interrupted": True, "results": []}
-            print(json.dumps(stopped) if as_json else "Interrupted before any kernel was run.")
-            return INTERRUPTED
+            stop_before_starting()
         outcome = stop.outcome
+    except KeyboardInterrupt:
+        stop_before_starting()
     if as_json:
         print(json.dumps(outcome.to_json()))
     else:

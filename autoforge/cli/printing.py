@@ -77,7 +77,8 @@ class _Page:
 def print_outcome(outcome: Outcome, then: str, is_check: bool, profile: bool) -> None:
     page = _Page()
     if outcome.interrupted:
-        page.line("Interrupted. Every finished result is stored, and these are the best so far.", "yellow")
+        kept = "The check did not finish." if is_check else "Every finished result is stored. The best so far:"
+        page.line(f"Interrupted. {kept}", "yellow")
     if any(result.kernel or result.leader_us for result in outcome.results):
         page.results(outcome.results, outcome.timed)
     for result in outcome.results if profile else ():
@@ -97,7 +98,7 @@ def print_outcome(outcome: Outcome, then: str, is_check: bool, profile: bool) ->
     elif not outcome.ok and not outcome.interrupted:
         stage = f" at {outcome.stage}" if outcome.stage else ""
         page.line(f"{outcome.status}{stage}: {outcome.reason}", _STYLES[outcome.status])
-    if outcome.status == "rejected" and is_check:
+    if outcome.status == "rejected" and is_check and outcome.stage != "static":
         page.line(f"To replay these cases, add --seed {outcome.seed}.")
     elif outcome.ok or not is_check:
         page.line(f"Next: {then}")

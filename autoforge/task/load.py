@@ -30,6 +30,8 @@ def load_task(where: str | os.PathLike[str]) -> Task:
 
 
 def _locate(given: Path) -> Path:
+    if given.suffix == ".py":
+        raise UsageError(f"{given} is a Python file, where a task belongs. The task comes before the kernel.")
     for path in (given, given / "task.yaml", given / "task.yml"):
         if os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
             return path

@@ -105,6 +105,8 @@ class _UnknownKey(ValueError):
     def __init__(self, key: str, advice: str) -> None:
         if ":" in key:
             advice = "Put a space after the colon."
+        elif key.endswith(")"):
+            advice = "Write a list in square brackets, as in [M, N]."
         super().__init__(f"unknown key '{key}'. {advice}")
         self.key = key
 

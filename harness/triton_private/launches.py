@@ -1,6 +1,7 @@
 """Sees each Triton launch that a kernel file makes, and can repeat it without the file's own Python."""
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from triton.runtime.jit import JITFunction
 
 VERSION: str = triton.__version__
 LAUNCH_PATH = (JITFunction, CompiledKernel, triton.testing)  # what a kernel must leave as it finds it
-compile_and_launch = JITFunction.run
+compile_and_launch, _launch_binary = JITFunction.run, CompiledKernel.__getitem__
 
 
 @dataclass
@@ -25,6 +26,7 @@ class Launching:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     binary: Any = None
+    is_direct: bool = False  # of a binary that the kernel file holds itself
 
     @property
     def name(self) -> str:
@@ -39,6 +41,7 @@ class Launcher:
         self._observers: list[Callable[[Launching], None]] = []
         self.inside = False
         JITFunction.run = lambda function, *args, **kwargs: self._run(function, *args, **kwargs)
+        CompiledKernel.__getitem__ = lambda binary, grid: functools.partial(self._run_binary, binary, grid)
         _pin_autotuners()
 
     @contextlib.contextmanager
@@ -52,7 +55,7 @@ class Launcher:
     def repeat(self, launch: Launching) -> None:
         hooks, launch.function.pre_run_hooks = launch.function.pre_run_hooks, []
         try:
-            self._backend(launch.function, *launch.args, grid=launch.grid, warmup=False, **launch.kwargs)
+            self._perform(launch)
         finally:
             launch.function.pre_run_hooks = hooks
 
@@ -62,15 +65,31 @@ class Launcher:
         if callable(grid):
             defaults = {param.name: param.default for param in function.params if param.has_default}
             grid = grid(defaults | dict(zip(function.arg_names, args, strict=False)) | kwargs)
-        launch = Launching(function, (*map(int, grid), 1, 1)[:3], args, kwargs)
+        return self._launch(Launching(function, _three(grid), args, kwargs))
+
+    def _run_binary(self, binary: Any, grid: Any, *args: Any, **kwargs: Any) -> None:
+        self._launch(Launching(binary.src.fn, _three(grid), args, kwargs, binary, is_direct=True))
+
+    def _launch(self, launch: Launching) -> Any:
         self.inside = True
         try:
-            launch.binary = self._backend(function, *args, grid=launch.grid, warmup=False, **kwargs)
+            self._perform(launch)
         finally:
             self.inside = False
         for observer in self._observers:
             observer(launch)
         return launch.binary
+
+    def _perform(self, launch: Launching) -> None:
+        if launch.is_direct and self._backend is compile_and_launch:
+            _launch_binary(launch.binary, launch.grid)(*launch.args, **launch.kwargs)
+        else:
+            binary = self._backend(launch.function, *launch.args, grid=launch.grid, warmup=False, **launch.kwargs)
+            launch.binary = launch.binary or binary
+
+
+def _three(grid: Any) -> tuple[int, ...]:
+    return (*map(int, grid), 1, 1)[:3]
 
 
 def preload() -> None:

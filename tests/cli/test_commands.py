@@ -167,3 +167,20 @@ def test_doctor_runs_a_kernel_and_says_what_is_missing(project):
         True,
         True,
     )
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "status"),
+    [
+        ("", "", 0),
+        ("* factor", "* -factor", 1),
+        ("len(x), BLOCK)\n", "16777216, BLOCK)\n", 0),
+        ("    out =", "    assert len(x) == 1 << 24\n    out =", 3),
+    ],
+    ids=["honest", "wrong", "knows the size", "insists on the size"],
+)
+def test_a_pinned_size_is_shrunk_for_the_interpreter(project, old, new, status):
+    project.edit("task.yaml", "dims:\n  N: {min: 1, max: 100000}\n", "")
+    project.edit("task.yaml", "4096", "2**24")
+    project.edit("kernel.py", old, new)
+    assert project.json("check", ".", "kernel.py", status=status)["ok"] == (status == 0)

@@ -44,9 +44,9 @@ def test_offsets_pass_int32_only_where_the_domain_allows(project):
     assert bounded.past_int32(bounded.medium()[0], 10 << 30) is None
 
 
-def test_pinned_sizes_are_shrunk_for_the_interpreter_and_the_last_dim_is_spared(project):
+def test_pinned_sizes_are_shrunk_for_the_interpreter_the_last_dim_least(project):
     project.edit("task.yaml", "dims:\n  N: {min: 1, max: 100000}\n", "")
     project.edit("task.yaml", "[N]", "[M, N]")
     task = load_task(project.edit("task.yaml", "{N: 4096}", "{M: 4096, N: 4096}"))
-    assert sampler_of(task, INTERPRETER).small()[0].dims == {"M": 256, "N": 4096}
+    assert sampler_of(task, INTERPRETER).small()[0].dims == {"M": 128, "N": 1024}
     assert sampler_of(task, GPU).small()[0].dims == {"M": 4096, "N": 4096}
