@@ -4,6 +4,7 @@ import atexit
 import gc
 import io
 import json
+import os
 import sys
 from typing import NoReturn
 
@@ -16,6 +17,7 @@ def main() -> NoReturn:
     # A quick command would spend a fifth of its time looking for garbage among its imports, and again on exit.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # it would read every installed package's metadata
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name must print in any locale
     try:

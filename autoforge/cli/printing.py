@@ -77,7 +77,7 @@ class _Page:
 def print_outcome(outcome: Outcome, then: str, is_check: bool, profile: bool) -> None:
     page = _Page()
     if outcome.interrupted:
-        kept = "The check did not finish." if is_check else "Every finished result is stored. The best so far:"
+        kept = "The check did not finish." if is_check else "Every finished result is stored."
         page.line(f"Interrupted. {kept}", "yellow")
     if any(result.kernel or result.leader_us for result in outcome.results):
         page.results(outcome.results, outcome.timed)

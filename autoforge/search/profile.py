@@ -43,7 +43,7 @@ def profile_of(timing: Timing, launches: Sequence[Launch], roofline: Roofline) -
             f"it reaches {nearest:.0%} of this card's {'bandwidth' if ceiling == 'memory' else 'rate'}",
         )
     elif launching_us + gaps_us > us / 2:
-        bound, why = "launch", f"most of its {us:.1f} us go on starting {len(launches)} launches"
+        bound, why = "launch", f"most of its {us:.1f} us go on starting launches"
     else:
         bound, why = "latency", f"it reaches only {nearest:.0%} of the {ceiling} ceiling{_suspects(timing, launches)}"
     headroom = max(us / max(memory_us, compute_us, LAUNCH_US), 1.0)

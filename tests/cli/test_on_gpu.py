@@ -37,7 +37,7 @@ def test_optimize_times_peers_and_survives_configs_that_break_the_context(projec
     assert "values are off" in result["peer_notes"]["wrong"]
     assert "No module named" in result["peer_notes"]["gone"]
     assert "eager" in result["peer_notes"]["syncing"]
-    again = project.json("optimize", ".", gpu=True)
+    again = project.json("optimize", ".", "--timeout", "9", gpu=True)
     assert (again["results"], sum(again["candidates"].values())) == (outcome["results"], 0)
 
 
