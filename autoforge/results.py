@@ -32,6 +32,7 @@ class Result:
     baseline_us: float | None = None
     speedup: float | None = None
     peers: dict[str, float] = field(default_factory=dict)
+    peer_intervals_us: dict[str, tuple[float, float]] = field(default_factory=dict)
     peer_notes: dict[str, str] = field(default_factory=dict)
     yardsticks: list[str] = field(default_factory=list)
     default_us: float | None = None

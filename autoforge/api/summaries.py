@@ -91,9 +91,16 @@ def _with_peers(result: Result, peers: tuple[Peer, ...]) -> Result:
     baseline = min((name for name in times if name not in yardsticks), key=times.__getitem__, default=None)
     notes = {peer.name: f"skipped: {peer.note}" for peer in peers if peer.note}
     notes |= {p.name: f"timed by {_timer(p.timing)}" for p in peers if p.timing and _timer(p.timing) != "profiler"}
+    intervals = {peer.name: (peer.timing.low, peer.timing.high) for peer in peers if peer.timing}
     baseline_us = times[baseline] if baseline else None
     return replace(
-        result, baseline=baseline, baseline_us=baseline_us, peers=times, peer_notes=notes, yardsticks=yardsticks
+        result,
+        baseline=baseline,
+        baseline_us=baseline_us,
+        peers=times,
+        peer_intervals_us=intervals,
+        peer_notes=notes,
+        yardsticks=yardsticks,
     )
 
 
