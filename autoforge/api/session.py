@@ -135,12 +135,9 @@ class Session:
         for workload in self.workloads:
             if (winner := self.standings.winner(workload)) and winner.timing:
                 known = archive.counters.get((winner.variant.key, workload.key))
-                entries[winner.variant.kernel] += (
-                    [] if known and known.launches else [(winner.variant.config, workload)]
-                )
-        self.perform(
-            [CountersJob(archive.kernels[key], tuple(own)) for key, own in entries.items() if own], "profiling"
-        )
+                if not (known and known.launches):
+                    entries[winner.variant.kernel].append((winner.variant.config, workload))
+        self.perform([CountersJob(archive.kernels[key], tuple(own)) for key, own in entries.items()], "profiling")
 
     def tick(self, phase: str) -> None:
         if self._stop.is_set():

@@ -15,9 +15,6 @@ class Behaviour(NamedTuple):
     schedule: str
     occupancy: str
 
-    def __str__(self) -> str:
-        return f"{self.loads} loads, {self.matrix}, {self.schedule}, {self.occupancy} occupancy"
-
 
 def behaviour_of(launches: Sequence[Launch]) -> Behaviour:
     """Of several launches, the most advanced instructions count, and the occupancy of the heaviest."""

@@ -14,7 +14,6 @@ from triton.runtime.autotuner import Autotuner
 from triton.runtime.cache import triton_key
 from triton.runtime.jit import JITFunction
 
-VERSION: str = triton.__version__
 LAUNCH_PATH = (JITFunction, CompiledKernel, triton.testing)  # what a kernel must leave as it finds it
 compile_and_launch, _launch_binary = JITFunction.run, CompiledKernel.__getitem__
 
