@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from autoforge.api.checking import check
     from autoforge.api.diagnosing import doctor
-    from autoforge.api.searching import optimize, tune
+    from autoforge.api.optimizing import optimize
     from autoforge.api.session import Options
     from autoforge.api.showing import show
+    from autoforge.api.tuning import tune
     from autoforge.errors import HarnessError, TaskError, UsageError
     from autoforge.results import Diagnosis, Interrupted, Outcome, Progress, Result, StoreSummary, TaskSummary
 
@@ -36,8 +37,8 @@ __all__ = [
 _HOMES = {
     "check": "api.checking",
     "doctor": "api.diagnosing",
-    "optimize": "api.searching",
-    "tune": "api.searching",
+    "optimize": "api.optimizing",
+    "tune": "api.tuning",
     "Options": "api.session",
     "show": "api.showing",
     **dict.fromkeys(["HarnessError", "TaskError", "UsageError"], "errors"),

@@ -9,7 +9,7 @@ from typing import Literal
 from autoforge.errors import UsageError
 from autoforge.sources import Imports, digest, read_text
 
-Origin = Literal["seed", "user"]
+Origin = Literal["seed", "user", "model"]
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,7 @@ class Kernel:
     trusted: bool = False
     path: Path | None = None
     pythonpath: tuple[Path, ...] = ()
+    parents: tuple[str, ...] = ()  # the ids of the kernels that it was made from
 
     @classmethod
     def read(cls, path: Path, pythonpath: Sequence[Path] = (), *, origin: Origin, trusted: bool) -> "Kernel":

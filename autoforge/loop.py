@@ -34,6 +34,7 @@ class Loop:
     width: int  # candidates in flight: enough to keep every core compiling while the GPU times
     keep: Callable[[Record], None]  # into the store and the archive
     tick: Callable[[str], None]  # takes the phase, and may raise to stop the run
+    awaiting: Callable[[], bool] = lambda: False  # whether a proposer is waiting for something outside the harness
     _flights: dict[int, _Flight] = field(default_factory=dict)
     _unseen: list[Workload] = field(default_factory=list)  # whose peers have not had their first look
     _looking: set[int] = field(default_factory=set)
@@ -56,7 +57,7 @@ class Loop:
         """Past `until`, only what a first result needs goes on."""
         while self.budget.elapsed < until:
             self._propose(essential_only=False)
-            if not self._candidates():
+            if not self._candidates() and not self.awaiting():
                 return True
             self._collect("searching")
         self._call_off([number for number, candidate in self._candidates().items() if not candidate.essential])

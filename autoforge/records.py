@@ -206,3 +206,8 @@ class Counters:
 
 
 Record = Climb | Trial | Race | Counters
+
+
+def judged(record: Record) -> list[tuple[Variant, Verdict]]:
+    """Each variant that a record speaks of, with what it says."""
+    return [(each.variant, each.verdict) for each in (record.entrants if isinstance(record, Race) else [record])]

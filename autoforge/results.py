@@ -56,6 +56,18 @@ class Failure:
 
 
 @dataclass(frozen=True)
+class ModelUse:
+    """What one `--llm` has been asked in this run."""
+
+    model: str
+    calls: int
+    input_tokens: int
+    output_tokens: int
+    usd: float | None  # None where the price is unknown
+    note: str | None = None  # why it is no longer being asked
+
+
+@dataclass(frozen=True)
 class Outcome(_Json):
     """Of `optimize`, `tune` or `check`, finished or so far."""
 
@@ -77,6 +89,7 @@ class Outcome(_Json):
     seconds: float = 0.0
     exhausted: bool = False
     interrupted: bool = False
+    models: list[ModelUse] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,15 @@ import codecs
 import hashlib
 import importlib.util
 import json
+import os
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from autoforge.errors import UsageError
+
+PathLike = str | os.PathLike[str]
 
 MAX_FILE_BYTES = 1 << 20
 # The environment of each result records these two, so that a store reads the same on any machine.

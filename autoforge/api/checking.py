@@ -5,15 +5,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from autoforge.api.session import OnProgress, Options, PathLike, Session, open_session
+from autoforge.api.session import OnProgress, Options, Session, open_session
 from autoforge.api.summaries import result_of
 from autoforge.budget import Budget
 from autoforge.jobs import ClimbJob, RaceJob, TrialJob
 from autoforge.kernel import Kernel
-from autoforge.records import Climb, Race, Trial, Verdict
+from autoforge.records import Climb, Counters, Trial, Verdict, judged
 from autoforge.results import Outcome, Result
 from autoforge.search.archive import Archive
 from autoforge.search.standings import Standing, Standings
+from autoforge.sources import PathLike
 from autoforge.store.reader import locate, read_history
 from autoforge.task.load import load_task
 from autoforge.task.model import Workload
@@ -33,10 +34,9 @@ def check(
     """Take one kernel file through every stage, afresh. A `seed` replays the cases of an earlier check."""
     options, loaded = options or Options(), load_task(task)
     subject = Kernel.read(Path(kernel).expanduser(), loaded.pythonpath, origin="user", trusted=trusted)
-    store = locate(options.store)
-    read_history(store, loaded.name)  # refuses what is no store
+    read_history(locate(options.store), loaded.name)  # refuses what is no store
     standings = Standings(Archive(loaded, [subject]))
-    with open_session("check", loaded, store, options, Budget(math.inf), on_progress, lambda _: standings) as session:
+    with open_session("check", loaded, options, Budget(math.inf), on_progress, lambda _: standings) as session:
         session.summarize = lambda: _summarize(session, finished=False)
         timed, workloads = session.ready.environment.timed, session.workloads
         climbing = session.harness.submit(ClimbJob(subject, dict(config or {}), loaded.region(), seed, sanitize))
@@ -56,8 +56,7 @@ def check(
 
 
 def _summarize(session: Session, finished: bool) -> Outcome:
-    verdicts = [r.verdict for r in session.records if isinstance(r, Climb | Trial)]
-    verdicts += [entrant.verdict for r in session.records if isinstance(r, Race) for entrant in r.entrants]
+    verdicts = [verdict for r in session.records if not isinstance(r, Counters) for _, verdict in judged(r)]
     verdict = next((verdict for verdict in verdicts if verdict.status == "rejected"), verdicts[0] if verdicts else None)
     if verdict is None or (not finished and verdict.status == "passed"):
         verdict = Verdict("unchecked", None, "the check has not finished")

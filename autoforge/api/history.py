@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from autoforge.kernel import Kernel
-from autoforge.records import TIMED_OUT, Config, Environment, Race, Record, Trial
+from autoforge.records import TIMED_OUT, Config, Environment, Record, Trial, judged
 from autoforge.store.reader import History, Stored
 from autoforge.task.model import Task
 
@@ -57,5 +57,4 @@ def _rules_out(stored: Stored, environment: Environment) -> bool:
 
 
 def _timed_out(record: Record) -> bool:
-    verdicts = [entrant.verdict for entrant in record.entrants] if isinstance(record, Race) else [record.verdict]
-    return any(TIMED_OUT in (verdict.reason or "") for verdict in verdicts)
+    return any(TIMED_OUT in (verdict.reason or "") for _, verdict in judged(record))

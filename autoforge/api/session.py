@@ -9,19 +9,23 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from autoforge.api.summaries import failures_of, notes_of, result_of, tally
 from autoforge.budget import Budget, parse_duration
 from autoforge.errors import UsageError
 from autoforge.harness.client import Harness
 from autoforge.jobs import CountersJob, HarnessOptions, Job, Ready
-from autoforge.kernel import Kernel
-from autoforge.records import Config, Race, Record, Verdict
-from autoforge.results import Interrupted, Outcome, Progress, Result, Status
+from autoforge.records import Config, Race, Record, Verdict, judged
+from autoforge.results import Interrupted, ModelUse, Outcome, Progress, Result, Status
 from autoforge.search.standings import Standings
+from autoforge.sources import PathLike
+from autoforge.store.reader import locate
 from autoforge.task.model import Task, Workload
 
-PathLike = str | os.PathLike[str]
+if TYPE_CHECKING:
+    from autoforge.store.writer import Writer
+
 OnProgress = Callable[[Progress], None]
 PROGRESS_SECONDS = 0.5
 
@@ -84,23 +88,27 @@ def deferred_interrupt() -> Iterator[threading.Event]:
 class Session:
     ready: Ready
     standings: Standings
+    writer: "Writer"
 
     def __init__(
-        self, task: Task, harness: Harness, budget: Budget, stop: threading.Event, show: OnProgress | None
+        self,
+        task: Task,
+        harness: Harness,
+        options: Options,
+        budget: Budget,
+        stop: threading.Event,
+        show: OnProgress | None,
     ) -> None:
-        self.task, self.harness, self.budget = task, harness, budget
+        self.task, self.harness, self.options, self.budget = task, harness, options, budget
         self.records: list[Record] = []
         self._finished: set[int] = set()
         self.summarize: Callable[[], Outcome] | None = None
+        self.models: Callable[[], list[ModelUse]] = list
         self._stop, self._show, self._shown_at = stop, show, 0.0
-        self._write: Callable[[Record, Sequence[Kernel]], None]
 
     @property
     def workloads(self) -> list[Workload]:
         return [workload for workload in self.task.workloads if workload.key not in self.ready.too_large]
-
-    def begin(self, standings: Standings, write: Callable[[Record, Sequence[Kernel]], None]) -> None:
-        self.standings, self._write = standings, write
 
     def wait_until_ready(self) -> Ready:
         while (ready := self.harness.ready(0.1)) is None:
@@ -112,8 +120,7 @@ class Session:
         archive = self.standings.archive
         if isinstance(record, Race) and not record.entrants and self._has_peers(record):
             return  # a first look that only got known peers ready
-        variants = [entrant.variant for entrant in record.entrants] if isinstance(record, Race) else [record.variant]
-        self._write(record, [archive.kernels[variant.kernel] for variant in variants])
+        self.writer.add(record, [archive.kernels[variant.kernel] for variant, _ in judged(record)])
         archive.add(record)
         self.records.append(record)
 
@@ -175,6 +182,7 @@ class Session:
             seed=best.seed if best else None,
             tolerance_used=best.tolerance_used if best else None,
             seconds=round(self.budget.elapsed, 1),
+            models=self.models(),
         )
 
     def results(self) -> list[Result]:
@@ -189,22 +197,22 @@ class Session:
 def open_session(
     command: str,
     task: Task,
-    store: Path,
     options: Options,
     budget: Budget,
     show: OnProgress | None,
     standings_for: Callable[[Ready], Standings],
 ) -> Iterator[Session]:
+    store = locate(options.store)
     require_writable(store, "the store", "Choose another --store.")
     settings = harness_options(options)
     with deferred_interrupt() as stop, Harness(task, settings) as harness:
-        session = Session(task, harness, budget, stop, show)
+        session = Session(task, harness, options, budget, stop, show)
         try:
             from autoforge.store.writer import Writer  # slow to import, and the judge is starting meanwhile
 
             ready = session.wait_until_ready()
             with contextlib.closing(Writer(store, command, task, ready.environment, settings.timeout)) as writer:
-                session.begin(standings_for(ready), writer.add)
+                session.standings, session.writer = standings_for(ready), writer
                 yield session
         except Stop:
             raise session.interrupted() from None

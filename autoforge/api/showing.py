@@ -13,10 +13,10 @@ from autoforge.records import Verdict
 from autoforge.results import Cell, KernelSummary, StoreSummary, TaskEntry, TaskSummary
 from autoforge.search.archive import Archive
 from autoforge.search.standings import Standings
+from autoforge.sources import PathLike
 from autoforge.store.reader import locate, read_history, read_tasks
 from autoforge.task.load import BUNDLED_TASKS, bundled_tasks, load_task
 
-PathLike = str | os.PathLike[str]
 _EDITED = "it or the task has changed since, so its results are only hints"
 
 

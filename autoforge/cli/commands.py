@@ -1,19 +1,28 @@
-"""The commands and their flags."""
+"""The program, with the commands that need no module of their own."""
 
 import json
-import os
-import shlex
 import sys
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 import autoforge
+from autoforge.cli import exporting, importing, optimizing, reporting, tuning
+from autoforge.cli.common import (
+    TASK_HELP,
+    Json,
+    Profile,
+    Sandbox,
+    Store,
+    Target,
+    Task,
+    Timeout,
+    WarmL2,
+    command_line,
+    options_of,
+    run_and_print,
+)
 from autoforge.errors import UsageError
-
-if TYPE_CHECKING:
-    from autoforge import Options, Outcome, Progress
 
 app = typer.Typer(
     help="Turn a PyTorch function into the fastest correct Triton kernel for this GPU.",
@@ -23,16 +32,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-_TASK_HELP = "A task file, its folder, or the name of a bundled task."
-Task = Annotated[str, typer.Argument(metavar="TASK", help=_TASK_HELP)]
-Budget = Annotated[str, typer.Option(metavar="TIME", help="Wall time, such as 90, 90s, 5m or 1h30m.")]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else, on standard output.")]
-Store = Annotated[str | None, typer.Option(metavar="PATH", help="Default: $AUTOFORGE_STORE, or .autoforge/store.db.")]
-Target = Annotated[str | None, typer.Option(metavar="ARCH", help="What to compile for with no GPU. Default: sm90.")]
-Timeout = Annotated[str, typer.Option(metavar="TIME", help="After this long, a kernel has hung.")]
-WarmL2 = Annotated[bool, typer.Option("--warm-l2", help="Time without clearing the L2 cache before each call.")]
-Sandbox = Annotated[bool, typer.Option("--require-sandbox", help="Stop if untrusted kernels can't be contained.")]
-Profile = Annotated[bool, typer.Option("--profile", help="Say what bounds each winner, with ncu's counters.")]
+for _commands in (importing, optimizing, tuning, exporting, reporting):
+    app.add_typer(_commands.app)
 
 
 @app.callback(invoke_without_command=True)
@@ -47,55 +48,6 @@ def _main(
     if context.invoked_subcommand is None:
         print(context.get_help(), file=sys.stderr)
         raise typer.Exit(2)
-
-
-@app.command()
-def optimize(
-    tasks: Annotated[list[str], typer.Argument(metavar="TASK...", help=_TASK_HELP)],
-    budget: Budget = "5m",
-    no_seeds: Annotated[bool, typer.Option("--no-seeds", help="Start only from kernels in the store.")] = False,
-    store: Store = None,
-    target: Target = None,
-    timeout: Timeout = "20s",
-    warm_l2: WarmL2 = False,
-    require_sandbox: Sandbox = False,
-    profile: Profile = False,
-    as_json: Json = False,
-) -> int:
-    """Find each workload's fastest kernel and config. Run again, it carries on."""
-    options = _options(store, target, timeout, warm_l2, require_sandbox, profile)
-    return _run(
-        lambda view: autoforge.optimize(tasks, budget=budget, seeds=not no_seeds, options=options, on_progress=view),
-        as_json,
-        profile,
-        then=_command("show", tasks[0], store),
-    )
-
-
-@app.command()
-def tune(
-    task: Task,
-    kernel: Annotated[str | None, typer.Argument(metavar="[KERNEL]", help="Default: the best known.")] = None,
-    budget: Budget = "1m",
-    baselines: Annotated[bool, typer.Option("--baselines", help="Time the task's rivals too.")] = False,
-    store: Store = None,
-    target: Target = None,
-    timeout: Timeout = "20s",
-    warm_l2: WarmL2 = False,
-    require_sandbox: Sandbox = False,
-    profile: Profile = False,
-    as_json: Json = False,
-) -> int:
-    """Search one kernel's configs, beside its default config."""
-    options = _options(store, target, timeout, warm_l2, require_sandbox, profile)
-    return _run(
-        lambda view: autoforge.tune(
-            task, kernel, budget=budget, baselines=baselines, options=options, on_progress=view
-        ),
-        as_json,
-        profile,
-        then=_command("show", task, store),
-    )
 
 
 @app.command()
@@ -117,8 +69,8 @@ def check(
     as_json: Json = False,
 ) -> int:
     """Take one kernel through every stage of the harness."""
-    options, values = _options(store, target, timeout, warm_l2, require_sandbox, profile), _config(config or [])
-    return _run(
+    options, values = options_of(store, target, timeout, warm_l2, require_sandbox, profile), _config(config or [])
+    return run_and_print(
         lambda view: autoforge.check(
             task,
             kernel,
@@ -131,14 +83,14 @@ def check(
         ),
         as_json,
         profile,
-        then=_command("tune", task, store, kernel),
+        then=command_line("tune", task, store, kernel),
         is_check=True,
     )
 
 
 @app.command()
 def show(
-    task: Annotated[str | None, typer.Argument(metavar="[TASK]", help=_TASK_HELP)] = None,
+    task: Annotated[str | None, typer.Argument(metavar="[TASK]", help=TASK_HELP)] = None,
     store: Store = None,
     as_json: Json = False,
 ) -> int:
@@ -149,7 +101,7 @@ def show(
     else:
         from autoforge.cli.printing import print_summary
 
-        print_summary(summary, _command("optimize", task or "rms_norm", store))
+        print_summary(summary, command_line("optimize", task or "rms_norm", store))
     return 0
 
 
@@ -166,14 +118,6 @@ def doctor(store: Store = None, target: Target = None, as_json: Json = False) ->
     return 0 if diagnosis.ok else 1
 
 
-def _options(
-    store: str | None, target: str | None, timeout: str, warm_l2: bool, require_sandbox: bool, profile: bool
-) -> "Options":
-    return autoforge.Options(
-        store=store, target=target, timeout=timeout, warm_l2=warm_l2, require_sandbox=require_sandbox, profile=profile
-    )
-
-
 def _config(pairs: list[str]) -> dict[str, Any]:
     from autoforge.task.document import scalar
 
@@ -186,37 +130,3 @@ def _config(pairs: list[str]) -> dict[str, Any]:
         items = [scalar(item.strip()) for item in text[1:-1].split(",") if item.strip()]
         config[name] = items if is_tuple else text and scalar(text)
     return config
-
-
-def _command(verb: str, task: str, store: str | None, *more: str) -> str:
-    is_on_path = os.path.dirname(sys.argv[0]) in os.get_exec_path()  # noqa: PTH120 (PATH holds strings)
-    program = ["autoforge"] if is_on_path else [sys.argv[0]]
-    program = [sys.executable, "-m", "autoforge"] if sys.argv[0].endswith("__main__.py") else program
-    return shlex.join([*program, verb, task, *more, *(["--store", store] if store else [])])
-
-
-def _run(
-    call: "Callable[[Callable[[Progress], None]], Outcome]",
-    as_json: bool,
-    profile: bool,
-    then: str,
-    is_check: bool = False,
-) -> int:
-    from autoforge.cli import INTERRUPTED, stop_before_starting
-    from autoforge.cli.live import live_view
-    from autoforge.cli.printing import print_outcome
-
-    try:
-        with live_view() as view:
-            outcome = call(view)
-    except autoforge.Interrupted as stop:
-        if stop.outcome is None:
-            stop_before_starting()
-        outcome = stop.outcome
-    except KeyboardInterrupt:
-        stop_before_starting()
-    if as_json:
-        print(json.dumps(outcome.to_json()))
-    else:
-        print_outcome(outcome, then, is_check, profile)
-    return INTERRUPTED if outcome.interrupted else {"passed": 0, "rejected": 1, "unchecked": 3}[outcome.status]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from rich.console import Console, Group
 from rich.live import Live
 
-from autoforge.cli.tables import comparison, micros, ratio, table, text, workload_name
+from autoforge.cli.tables import comparison, micros, ratio, spending, table, text, workload_name
 from autoforge.results import Progress, Result
 
 LINE_SECONDS = 10.0
@@ -53,7 +53,7 @@ def _headline(progress: Progress) -> str:
         parts.append("{}:{:02} left".format(*divmod(round(progress.seconds_left), 60)))
     if progress.outcome:
         parts += [f"{count:,} {status}" for status, count in progress.outcome.candidates.items() if count]
-    return ", ".join(parts)
+    return "\n".join([", ".join(parts), *map(spending, progress.outcome.models if progress.outcome else [])])
 
 
 def _panel(progress: Progress) -> Group:

@@ -11,6 +11,7 @@ from autoforge.cli.tables import (
     launches_table,
     micros,
     pairs,
+    spending,
     table,
     text,
     timed_table,
@@ -88,7 +89,7 @@ def print_outcome(outcome: Outcome, then: str, is_check: bool, profile: bool) ->
         ending = " No config is left to try." if outcome.exhausted and outcome.ok else ""
         page.line(f"Candidates in {outcome.seconds:.0f} s on {outcome.device}: {counts or 'no new ones'}.{ending}")
         page.failures([failure for failure in outcome.failures if failure.reason not in (outcome.reason or "")])
-    for note in outcome.notes:
+    for note in [*map(spending, outcome.models), *outcome.notes]:
         page.line(note)
     if outcome.left_for_gpu:
         left = ", ".join(outcome.left_for_gpu)

@@ -8,7 +8,8 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from autoforge.results import Result
+from autoforge.errors import counted
+from autoforge.results import ModelUse, Result
 
 
 def text(words: object, style: str = "") -> Text:
@@ -36,6 +37,12 @@ def micros(us: float | None) -> str:
 def workload_name(result: Result, with_task: bool = False) -> str:
     words = [result.task * with_task, pairs(result.workload), "backward" * (result.phase == "backward")]
     return " ".join(filter(None, words)) + (f" ({result.label})" if result.label else "")
+
+
+def spending(use: ModelUse) -> str:
+    cost = "cost unknown" if use.usd is None else f"${use.usd:,.2f}"
+    tokens = f"{use.input_tokens:,} tokens in and {use.output_tokens:,} out"
+    return f"{use.model}: {counted(use.calls, 'call')}, {tokens}, {cost}" + (f". {use.note}" if use.note else "")
 
 
 def comparison(result: Result, us: float | None) -> tuple[str, float | None, float | None]:

@@ -1,0 +1,5 @@
+"""`export` and `verify`."""
+
+import typer
+
+app = typer.Typer()

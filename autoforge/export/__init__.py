@@ -1,0 +1,1 @@
+"""Writes the winners out, in forms that need no autoforge."""

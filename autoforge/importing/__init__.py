@@ -1,0 +1,1 @@
+"""Writes tasks from functions and from the problem files of benchmarks."""

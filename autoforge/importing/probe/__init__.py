@@ -1,0 +1,1 @@
+"""Runs the source of a task to be, in a process of its own."""
