@@ -1,4 +1,4 @@
-"""The append-only record of kernels and results. All SQL is in this package.
+"""The append-only record of kernels, results and model calls. All SQL is in this package.
 
 Reading needs only `sqlite3`, so that `show` answers at once. SQLAlchemy and Alembic load with the writer.
 """

@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from autoforge.errors import UsageError
+from autoforge.journal import Entry
 from autoforge.kernel import Kernel
 from autoforge.records import Environment, Record
 from autoforge.sources import Imports
 from autoforge.store import FORMAT
-from autoforge.store.codec import decode, decode_result
+from autoforge.store.codec import decode, decode_entry, decode_result
 
 DEFAULT_PATH = Path(".autoforge/store.db")
 
@@ -63,13 +64,21 @@ def read_history(path: Path, task: str, with_skipped: bool = True) -> History:
             return history
         environments = {key: decode(Environment, text) for key, text in store.execute("SELECT * FROM environments")}
         for row in store.execute(_KERNELS, {"task": task}):
-            kernel, earlier = _kernel(*row[1:]), history.kernels.get(row[0])
-            history.kernels[row[0]] = replace(kernel, trusted=True) if earlier and earlier.trusted else kernel
+            kernel = _kernel(*row[1:])
+            if earlier := history.kernels.get(row[0]):
+                kernel = replace(kernel, trusted=kernel.trusted or earlier.trusted, parents=earlier.parents)
+            history.kernels[row[0]] = kernel
         for kind, text, definition, environment, timeout in store.execute(
             _RESULTS, {"task": task, "skipped": with_skipped}
         ):
             history.results.append(Stored(decode_result(kind, text), definition, environments[environment], timeout))
     return history
+
+
+def read_journal(path: Path, task: str) -> list[Entry]:
+    """A task's dealings with models, oldest first, among the lessons and appraisals of every task."""
+    with _opened(path) as store:
+        return [decode_entry(*row) for row in store.execute(_JOURNAL, {"task": task})] if store else []
 
 
 def read_tasks(path: Path) -> list[StoredTask]:
@@ -79,13 +88,17 @@ def read_tasks(path: Path) -> list[StoredTask]:
 
 
 _KERNELS = """
-    SELECT kernels.id, source, imports, origin, trusted, path, pythonpath
+    SELECT kernels.id, source, imports, origin, trusted, path, pythonpath, parents
     FROM runs JOIN entries ON entries.run = runs.id JOIN kernels ON kernels.id = entries.kernel
-    WHERE task = :task ORDER BY started
+    WHERE task = :task ORDER BY started, entries.rowid
 """
 _RESULTS = """
     SELECT kind, record, definition, environment, timeout FROM runs JOIN results ON results.run = runs.id
     WHERE task = :task AND (:skipped OR kind != 'trial' OR status != 'skipped') ORDER BY created, number
+"""
+_JOURNAL = """
+    SELECT kind, record FROM runs JOIN journal ON journal.run = runs.id
+    WHERE task = :task OR kind IN ('lesson', 'appraisal') ORDER BY started, number
 """
 _TASKS = """
     SELECT task,
@@ -96,9 +109,13 @@ _TASKS = """
 """
 
 
-def _kernel(source: str, imports: str, origin: Any, trusted: int, path: str | None, pythonpath: str) -> Kernel:
-    folders = tuple(map(Path, json.loads(pythonpath)))
-    return Kernel(source, Imports(**json.loads(imports)), origin, bool(trusted), Path(path) if path else None, folders)
+def _kernel(
+    source: str, imports: str, origin: Any, trusted: int, path: str | None, pythonpath: str, parents: str
+) -> Kernel:
+    file, folders = Path(path) if path else None, tuple(map(Path, json.loads(pythonpath)))
+    return Kernel(
+        source, Imports(**json.loads(imports)), origin, bool(trusted), file, folders, tuple(json.loads(parents))
+    )
 
 
 @contextlib.contextmanager

@@ -44,6 +44,7 @@ entries = Table(  # a kernel as one run met it
     Column("trusted", Boolean, nullable=False),
     Column("path", Text),
     Column("pythonpath", Text, nullable=False),
+    Column("parents", Text, nullable=False),
 )
 results = Table(
     "results",
@@ -58,4 +59,13 @@ results = Table(
     Column("us", Float),
     Column("record", Text, nullable=False),
     Index("ix_results_kernel", "kernel"),
+)
+journal = Table(  # apart from the results, so that reading those never passes over prompts
+    "journal",
+    metadata,
+    Column("run", Text, ForeignKey("runs.id"), primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("created", Float, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("record", Text, nullable=False),
 )

@@ -3,9 +3,10 @@
 import contextlib
 import itertools
 import json
+import threading
 import time
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,11 @@ import alembic.config
 import sqlalchemy as sa
 
 from autoforge.errors import UsageError
+from autoforge.journal import Entry
 from autoforge.kernel import Kernel
 from autoforge.records import Environment, Race, Record, Trial
 from autoforge.store import tables
-from autoforge.store.codec import encode
+from autoforge.store.codec import encode, kind_of
 from autoforge.task.model import Task
 
 
@@ -31,21 +33,32 @@ class Writer:
         self._run: str | None = None
         self._numbers = itertools.count()
         self._entered: set[str] = set()
+        self._lock = threading.Lock()  # a model's reply is stored by the thread that received it
 
     def add(self, record: Record, kernels: Iterable[Kernel]) -> None:
         """`kernels` are those that the record speaks of."""
-        new = {kernel.id: kernel for kernel in kernels if kernel.id not in self._entered}
-        with self._transaction() as store:
-            run = self._run or self._begin_run(store)
-            for kernel in new.values():
-                self._enter(store, run, kernel)
-            row = {"run": run, "number": next(self._numbers), "created": time.time(), "record": encode(record)}
-            store.execute(tables.results.insert(), row | _searchable(record))
-        self._run = run
-        self._entered |= new.keys()
+        self._append(tables.results, [{"record": encode(record), **_searchable(record)}], kernels)
+
+    def note(self, entries: Sequence[Entry], kernels: Iterable[Kernel] = ()) -> None:
+        """Add to the journal, all or nothing."""
+        self._append(tables.journal, [{"record": encode(entry), "kind": kind_of(entry)} for entry in entries], kernels)
 
     def close(self) -> None:
         self._engine.dispose()
+
+    def _append(self, table: sa.Table, rows: Iterable[dict[str, Any]], kernels: Iterable[Kernel]) -> None:
+        with self._lock:
+            new = {kernel.id: kernel for kernel in kernels if kernel.id not in self._entered}
+            with self._transaction() as store:
+                run = self._run or self._begin_run(store)
+                for kernel in new.values():
+                    self._enter(store, run, kernel)
+                for row in rows:
+                    store.execute(
+                        table.insert(), {"run": run, "number": next(self._numbers), "created": time.time(), **row}
+                    )
+            self._run = run
+            self._entered |= new.keys()
 
     @contextlib.contextmanager
     def _transaction(self) -> Iterator[sa.Connection]:
@@ -71,7 +84,7 @@ class Writer:
         _insert_once(store, tables.kernels, id=kernel.id, source=kernel.source, imports=encode(kernel.imports))
         row = {"run": run, "kernel": kernel.id, "origin": kernel.origin, "trusted": kernel.trusted}
         row |= {"path": kernel.path and str(kernel.path), "pythonpath": json.dumps(list(map(str, kernel.pythonpath)))}
-        store.execute(tables.entries.insert(), row)
+        store.execute(tables.entries.insert(), row | {"parents": json.dumps(kernel.parents)})
 
 
 def migrate(store: sa.Connection) -> None:

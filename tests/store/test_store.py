@@ -1,5 +1,6 @@
 import contextlib
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,9 +12,10 @@ from alembic.migration import MigrationContext
 from autoforge.api.history import counting, hints
 from autoforge.errors import UsageError
 from autoforge.harness.targets import TARGETS
+from autoforge.journal import Appraisal, Attempt, Brief, Guidance, Idea, Lesson, Reply, Request, Usage
 from autoforge.records import Environment, Verdict
 from autoforge.store import FORMAT, tables
-from autoforge.store.reader import locate, read_history, read_tasks
+from autoforge.store.reader import locate, read_history, read_journal, read_tasks
 from autoforge.store.writer import Writer
 from tests.search.world import KERNEL, SMALL, TASK, climb, race, trial, variant
 
@@ -111,3 +113,38 @@ def test_a_check_without_trust_does_not_hide_what_was_found_with_it(tmp_path):
     for trusted in (True, False):
         write(tmp_path / "store.db", RECORDS[:1], kernel=replace(KERNEL, trusted=trusted))
     assert read_history(tmp_path / "store.db", TASK.name).kernels[KERNEL.id].trusted
+
+
+def test_a_journal_is_its_tasks_own_apart_from_lessons_and_how_they_did(tmp_path):
+    path, child = tmp_path / "store.db", replace(KERNEL, source="# a child", origin="model", parents=(KERNEL.id,))
+    own = [
+        Request("1", "openai/m", Brief("edit", (KERNEL.id,), lessons=("l",)), "rules", "'); DROP TABLE journal; --"),
+        Reply("1", "é\0", "truncated", usage=Usage(10, 5, 2, 1), usd=0.25),
+        Attempt("1", child.id, "wider loads"),
+        Idea("i", KERNEL.id, "memory", "wider loads", 1.5),
+        Guidance("g", "be bold"),
+    ]
+    shared = [Appraisal("1", "passed", None, True, 1.2, 0.5, ("l",)), Lesson("l", "wide loads paid")]
+    with contextlib.closing(Writer(path, "propose", TASK, H100, 20)) as writer:
+        writer.note(own + shared, [child])
+    assert read_journal(path, TASK.name) == own + shared
+    assert read_journal(path, "another") == shared
+    assert read_history(path, TASK.name).kernels == {child.id: child}
+
+
+def test_a_kernel_keeps_its_parents_when_it_is_checked_by_hand(tmp_path):
+    for parents in [("mother", "father"), ()]:
+        write(tmp_path / "store.db", RECORDS[:1], kernel=replace(KERNEL, parents=parents))
+    assert read_history(tmp_path / "store.db", TASK.name).kernels[KERNEL.id].parents == ("mother", "father")
+
+
+def test_threads_may_share_a_writer(tmp_path):
+    replies = [Reply(str(number), "") for number in range(16)]
+    with (
+        contextlib.closing(Writer(tmp_path / "s.db", "optimize", TASK, H100, 20)) as writer,
+        ThreadPoolExecutor(8) as pool,
+    ):
+        list(pool.map(lambda reply: writer.note([reply], [KERNEL]), replies))
+    assert set(read_journal(tmp_path / "s.db", TASK.name)) == set(replies)
+    with contextlib.closing(sqlite3.connect(tmp_path / "s.db")) as database:
+        assert database.execute("SELECT count(*) FROM runs").fetchone() == (1,)

@@ -30,6 +30,7 @@ def upgrade() -> None:
         sa.Column("trusted", sa.Boolean, nullable=False),
         sa.Column("path", sa.Text),
         _text("pythonpath"),
+        _text("parents"),
         sa.PrimaryKeyConstraint("run", "kernel"),
     )
     op.create_table(
@@ -42,6 +43,15 @@ def upgrade() -> None:
         sa.Column("workload", sa.Text),
         sa.Column("status", sa.Text),
         sa.Column("us", sa.Float),
+        _text("record"),
+        sa.PrimaryKeyConstraint("run", "number"),
+    )
+    op.create_table(
+        "journal",
+        _text("run", sa.ForeignKey("runs.id")),
+        sa.Column("number", sa.Integer, nullable=False),
+        sa.Column("created", sa.Float, nullable=False),
+        _text("kind"),
         _text("record"),
         sa.PrimaryKeyConstraint("run", "number"),
     )
