@@ -40,22 +40,13 @@ def make_plan(
     offered: Callable[[Sequence[Size]], list[Size]],
 ) -> Plan | None:
     """None if the kernel serves no size that this device can afford."""
-    on_gpu, small, medium = environment.timed, sampler.small(), sampler.medium()
+    on_gpu, tiny, small, medium = environment.timed, sampler.tiny(), sampler.small(), sampler.medium()
     shapes, long = sampler.shapes(parameters), sampler.long()
     timed = sorted((w.size for w in task.workloads if on_gpu and w.size.within(region)), key=sampler.cost)
     named = [case for case in task.cases if case.size.within(region) and (on_gpu or sampler.affords(case.size, 4))]
     has_huge = any(spec.elements > 1 << 31 for case in named for spec in task.specs(case.size).values())
     huge = sampler.past_int32(medium[0], environment.gpu.memory // 8) if on_gpu and not has_huge else None
-    drawn = [
-        *sampler.tiny(),
-        *small,
-        *medium,
-        *shapes,
-        *long,
-        *timed,
-        *filter(None, [huge]),
-        *(case.size for case in named),
-    ]
+    drawn = [*tiny, *small, *medium, *shapes, *long, *timed, *filter(None, [huge]), *(case.size for case in named)]
     drawn += [size.in_phase("backward") for size in drawn if task.grad]
     served = {size.key for size in offered(drawn)}
 
@@ -72,21 +63,19 @@ def make_plan(
     numerics = _shaped(task, typical, list(inputs.DISTRIBUTIONS)) + _shaped(task, recipes(long), _ON_LONG_ROWS)
     edges = [replace(recipe, edge=case) for case in named for recipe in recipes([case.size])]
     edges += [Recipe(huge)] if huge and huge.key in served else []
-    declined = any(size.key not in served for size in shapes)
-    tiny = recipes([*sampler.tiny(), *small, *others, *timed], first_only=True)
+    cheapest = recipes([*tiny, *small, *others, *timed], first_only=True)
     largest = recipes([size for size in reversed(others) if sampler.affords(size)], first_only=True)
     largest += recipes(sorted(others, key=lambda size: -max(size.dims.values(), default=0)), first_only=True)
-    largest = list({recipe.key: recipe for recipe in largest}.values())
     return Plan(
-        smoke,
-        tiny,
-        typical,
-        largest,
-        recipes(shapes + long),
-        numerics,
-        edges,
-        sampler.cost(tiny[0].size) > 0.1,
-        declined,
+        small=smoke,
+        tiny=cheapest,
+        medium=typical,
+        largest=list({recipe.key: recipe for recipe in largest}.values()),
+        shapes=recipes(shapes + long),
+        numerics=numerics,
+        edges=edges,
+        tiny_is_costly=sampler.cost(cheapest[0].size) > 0.1,
+        declined=any(size.key not in served for size in shapes),
     )
 
 

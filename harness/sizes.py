@@ -41,6 +41,8 @@ class Sampler:
         last_extents = [tensor.shape[-1] for tensor in task.tensors.values() if tensor.shape]
         self._last = {name for extent in last_extents for name in extent.names}
         self._columns = {name for t in task.tensors.values() if len(t.shape) > 1 for name in t.shape[-1].names}
+        leading = (tensor.shape[0].names for tensor in task.tensors.values() if tensor.leading)
+        self._leading = {name for names in leading for name in names if name in task.dims}
         self._base = next((w.size for w in task.workloads if w.size.within(region)), task.workloads[0].size)
         self._allowance = 1.0
         self._make_room()
@@ -103,7 +105,7 @@ class Sampler:
             sizes.append(size)
             if not self._hides(name, index) and 0 not in size.dims.values():
                 wanted = [(n, i) for n, i in wanted if self._value(n, i) != _read(size, n)]
-        return _distinct([*sizes, *(self._untrivial(relation) for relation in self._task.where)])
+        return _distinct([*sizes, *map(self._untrivial, self._task.where), *self._arrangements()])
 
     def past_int32(self, start: Size, max_bytes: int) -> Size | None:
         """A size whose largest tensor has offsets past 2^31, if the domain and the memory allow one."""
@@ -170,6 +172,15 @@ class Sampler:
         draws = (self._find({}, [((5, 13, 37), (2, 3)), ((2, 5), (2, 3))]) for _ in range(24))
         return next((size for size in draws if size and len({size.dims[n] for n in names} - {1}) == len(names)), None)
 
+    def _arrangements(self) -> Iterator[Size | None]:
+        """Each rank and each layout at a size where it shows. An extent of 1 would make it the same as the first."""
+        pools = [((13, 37), (2, 3, 5)), ((5,), (2, 3)), ((2,), (2,))]
+        for rank, product in ((2, 2 * 3), (3, 2 * 3 * 5)) if self._leading else ():
+            extents = {name: self._dims[name].around(product)[1] for name in self._leading}
+            yield self._find(extents | {_RANK: rank}, pools)
+        for layout in self._options[_LAYOUT][1:]:
+            yield self._find({_LAYOUT: layout}, pools, self._limits.stretch)
+
     def _several(self, purpose: str, pools: list[tuple[Sequence[int], Sequence[int]]]) -> list[Size]:
         self._random.seed(f"{self._seed} {purpose}")
         return _distinct([*(self._find(self._defaults, [pool]) for pool in pools), self._cheapest])
@@ -206,10 +217,7 @@ class Sampler:
             taken.add(values[name])
         values |= fixed
         if values[_RANK] == 0:  # no leading dims is a product of one
-            leading = {
-                name for tensor in self._task.tensors.values() if tensor.leading for name in tensor.shape[0].names
-            }
-            values |= {name: 1 for name in leading - fixed.keys() if name in self._dims and 1 in self._dims[name]}
+            values |= {name: 1 for name in self._leading - fixed.keys() if 1 in self._dims[name]}
         for relation in self._task.where * 2:
             if not _holds(relation, values):
                 self._repair(relation, values, sorted(relation.names & self._dims.keys() - fixed.keys()))

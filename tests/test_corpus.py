@@ -7,6 +7,8 @@ A kernel's docstring says in one line what it is. Any lines after that are read 
     needs: gpu                            the fault can't show on a CPU
     interpreted: false                    an honest kernel that a CPU must leave unchecked
     trusted: true                         it is checked as a user's own kernel
+
+The cases come from one seed, so that a failure repeats. `--corpus-seed N` draws others.
 """
 
 import re
@@ -38,13 +40,14 @@ def case(path):
     return pytest.param(path, id=path.relative_to(CORPUS).with_suffix("").as_posix(), marks=marks)
 
 
-def judge_together(paths, cache):
+def judge_together(paths, cache, seed):
     """Each kernel's verdict and climb, from one harness for their task, and whether it had a GPU."""
     task = load_task(paths[0].parents[1])
     kernels = [Kernel.read(path, origin="user", trusted=header(path).get("trusted") == "true") for path in paths]
     with Harness(task, HarnessOptions(cache=cache, timeout=TIMEOUT)) as harness:
         on_gpu = harness.ready().environment.timed
-        climbs = dict(perform(harness, [ClimbJob(kernel, {}, task.region()) for kernel in kernels], 4 if on_gpu else 2))
+        jobs = [ClimbJob(kernel, {}, task.region(), seed) for kernel in kernels]
+        climbs = dict(perform(harness, jobs, 4 if on_gpu else 2))
         verdicts = {index: climb.verdict for index, climb in climbs.items()}
         passed = [index for index, verdict in verdicts.items() if on_gpu and verdict.status == "passed"]
         trials = [TrialJob(kernels[index], climbs[index].variant.config, task.workloads) for index in passed]
@@ -63,7 +66,7 @@ def judge(request, tmp_path_factory):
     def judgement(path):
         if path not in known:
             fellows = [other for other in selected if other.parents[1] == path.parents[1]]
-            known.update(judge_together(fellows, tmp_path_factory.mktemp("cache")))
+            known.update(judge_together(fellows, tmp_path_factory.mktemp("cache"), request.config.option.corpus_seed))
         return known[path]
 
     return judgement

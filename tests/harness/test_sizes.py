@@ -28,6 +28,22 @@ def test_bounds_tiles_scalars_and_ranks_are_all_drawn(seed):
     assert {size.leading_rank for size in sizes} == {0, 1, 2, 3}
 
 
+@pytest.mark.parametrize("limits", [GPU, INTERPRETER])
+def test_every_seed_shows_each_rank_with_no_extent_of_one(limits):
+    task = load_task("rms_norm")
+    for seed in range(100):
+        shapes = [task.specs(size)["x"].shape for size in sampler_of(task, limits, seed).shapes([1024])]
+        assert {len(shape) for shape in shapes if min(shape) > 1} >= {3, 4}, seed
+
+
+def test_every_seed_shows_each_layout_with_no_extent_of_one(project):
+    project.edit("task.yaml", "{shape: [N],", "{shape: [M, N], strides: [contiguous, [1, M], [2*N, 1]],")
+    task = load_task(project.edit("task.yaml", "{N: 4096}", "{N: 4096, M: [64, 128]}"))
+    for seed in range(100):
+        sizes = sampler_of(task, INTERPRETER, seed).shapes([1024])
+        assert {size.layout for size in sizes if min(size.dims.values()) > 1} >= {1, 2}, seed
+
+
 @pytest.mark.parametrize("seed", range(10))
 def test_the_interpreter_sees_several_groups_of_several_heads(seed):
     sizes = sampler_of(load_task("attention"), INTERPRETER, seed).shapes([64])
