@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Protocol
 
 from autoforge.kernel import Kernel
-from autoforge.records import Config, Environment, Peer, Record
+from autoforge.records import Config, Environment, Interface, Peer, Record
 from autoforge.task.model import Region, Workload
 
 
@@ -36,6 +36,7 @@ class ClimbJob:
     region: Region
     seed: int | None = None
     sanitize: bool = False
+    announces: bool = False  # its interface, at once, so that configs can compile while it climbs
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class TrialJob:
     kernel: Kernel
     config: Config
     workloads: tuple[Workload, ...]
+    is_patient: bool = True  # or it gives up on a compile that is much slower than its fellows
 
 
 @dataclass(frozen=True)
@@ -65,10 +67,11 @@ Job = ClimbJob | TrialJob | RaceJob | CountersJob
 
 @dataclass(frozen=True)
 class Answer:
-    """A job gives any number of answers with a record, and then one without."""
+    """A job gives any number of answers with a record, and then one with nothing."""
 
     job: int
     record: Record | None
+    interface: Interface | None = None  # only from a climb that announces it
 
 
 class Evaluator(Protocol):

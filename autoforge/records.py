@@ -14,6 +14,11 @@ Status = Literal["passed", "rejected", "unchecked", "skipped"]
 """`skipped` is no judgement: the kernel's `valid` or `serves` declined, or the card is too small."""
 
 
+def is_launch_key(name: str) -> bool:
+    """Whether a config's key is applied at a Triton launch, and not passed to `run`. None there changes nothing."""
+    return "." in name
+
+
 @dataclass(frozen=True)
 class Gpu:
     """The card that kernels are compiled for. A kernel's `serves` receives it."""
@@ -99,6 +104,8 @@ class Interface:
     space: dict[str, list[Any]]
     default: Config
     has_backward: bool = False
+    own: Config = field(default_factory=dict)  # what the launch keys are when they are left alone, at one workload
+    listed: tuple[Config, ...] = ()  # by `@triton.autotune`, each with the keys of one kernel
 
 
 @dataclass(frozen=True)
@@ -147,6 +154,8 @@ class Trial:
     trusted: bool
     launches: tuple[Launch, ...] = ()
     timing: Timing | None = None
+    code: str = ""  # the same for trials whose binaries, grids and arguments are the same
+    compile_seconds: float = 0.0
     kind: Literal["trial"] = "trial"
 
     @property

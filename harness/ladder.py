@@ -1,13 +1,14 @@
 """A kernel's climb: static, compile, then the stages that run it, stopping at the first failure."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from autoforge.errors import UsageError, suggest
 from autoforge.harness import nvidia_tools
 from autoforge.harness.examination import Examination
 from autoforge.harness.judge import Judge
+from autoforge.harness.lifting import lifted
 from autoforge.harness.mismatch import UNWRITTEN_HINT
 from autoforge.harness.plan import Plan, make_plan
 from autoforge.harness.protocol import Build, Fault, Mismatch
@@ -25,10 +26,12 @@ MAX_TILES = 10
 LEFT_FOR_GPU = ("full sizes", "races between warps", "graph capture", "timing")
 
 
-def climb(judge: Judge, job: ClimbJob) -> Climb:
+def climb(judge: Judge, job: ClimbJob) -> Iterator[Interface | Climb]:
     ladder = _Ladder(judge, job)
     try:
-        ladder.static()
+        interface = ladder.static()
+        if job.announces:
+            yield interface
         ladder.run(plan := ladder.compile())
         if job.sanitize:
             ladder.sanitize(plan)
@@ -38,7 +41,7 @@ def climb(judge: Judge, job: ClimbJob) -> Climb:
         if verdict.status == "skipped":
             verdict = Verdict("unchecked", verdict.stage, verdict.reason)
     not_reached = [stage.__name__ for stage in RUNNING_STAGES if stage.__name__ not in ladder.passed]
-    return Climb(
+    yield Climb(
         variant=Variant(job.kernel.id, ladder.config),
         verdict=verdict,
         region=job.region,
@@ -63,13 +66,14 @@ class _Ladder:
         self._not_compiled: set[str] = set()
         self._sampler = judge.sampler(job.region, self.seed)
 
-    def static(self) -> None:
+    def static(self) -> Interface:
         check_text(self._kernel)
-        self.interface = self._judge.compiler.interface(self._kernel)
+        self.interface = lifted(self._judge, self._kernel, self._judge.compiler.interface(self._kernel))
         for name in self.config.keys() - self.interface.default.keys():
             raise UsageError(f"{self._kernel.name} has no parameter '{name}'. {suggest(name, self.interface.default)}")
         self.config = self.interface.default | self.config
         self.passed.append("static")
+        return self.interface
 
     def compile(self) -> Plan:
         """The true workloads, and on a GPU every case too, so that the card never waits for the compiler."""
@@ -141,17 +145,14 @@ class _Ladder:
     def _parameters(self) -> list[Any]:
         """The values around which sizes are drawn. With the whole space's, a kernel's winners share their cases."""
         assert self.interface
-        everything = [*self.config.values(), *(value for values in self.interface.space.values() for value in values)]
-        return (
-            everything if self._judge.on_gpu and len(tiles_among(everything)) <= MAX_TILES else [*self.config.values()]
-        )
+        used = [*self.config.values(), *self.interface.own.values()]
+        everything = [*used, *(value for values in self.interface.space.values() for value in values)]
+        return everything if self._judge.on_gpu and len(tiles_among(everything)) <= MAX_TILES else used
 
     def _offered(self, sizes: Sequence[Size]) -> list[Size]:
         builds = self._judge.compiler.survey(self._kernel, self.config, sizes, urgent=True)
-        if all(build.verdict.status == "rejected" for build in builds) and builds[0].verdict.stage not in (
-            None,
-            "compile",
-        ):
+        all_failed = all(build.verdict.status == "rejected" for build in builds)
+        if all_failed and builds[0].verdict.stage not in (None, "compile"):
             self._refuse_failures(sizes, builds)  # a launcher that hangs need not hang twice
         return [size for size, build in zip(sizes, builds, strict=True) if build.verdict.status != "skipped"]
 

@@ -90,6 +90,7 @@ class Compile:
     config: Config
     signatures: tuple[Signature, ...]
     dry: bool  # only say which binaries are missing
+    with_offers: bool = False
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,7 @@ class Call:
     patience: float  # seconds, after which the interpreter gives up between two programs
     watched: bool = True
     second_look: bool = False  # finite poison, and programs in reverse order where that can be had
+    with_offers: bool = False
 
 
 @dataclass(frozen=True)
@@ -160,12 +162,26 @@ Request = Start | Compile | Call | Precompile | Capture | Replay | Burst | Publi
 
 
 @dataclass(frozen=True)
+class Offer:
+    """The parameters that can be set at one kernel's launch."""
+
+    name: str
+    parameters: tuple[str, ...]
+    own: Config  # as it was launched
+    listed: tuple[Config, ...]  # by `@triton.autotune`
+    is_looped: bool  # without a loop, `num_stages` changes nothing
+
+
+@dataclass(frozen=True)
 class Build:
     """What compiling gave at one size. `unchecked` means that the launcher needs real data or a real GPU."""
 
     verdict: Verdict = field(default_factory=Verdict)
     launches: tuple[Launch, ...] = ()
     missing: tuple[str, ...] = ()
+    offers: tuple[Offer, ...] = ()
+    code: str = ""
+    seconds: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -200,6 +216,7 @@ class Reply:
     spent: bool = False  # the worker can't be used again
     interface: Interface | None = None
     builds: tuple[Build, ...] = ()
+    offers: tuple[Offer, ...] = ()
     outputs: tuple[Output | None, ...] = ()
     conduct: Conduct | None = None
     host_us: float | None = None

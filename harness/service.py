@@ -18,11 +18,11 @@ from autoforge.harness.parents import Zygote
 from autoforge.harness.processes import adopt_orphans, end_session, inherited
 from autoforge.harness.turns import Cancelled, cancellation
 from autoforge.jobs import Answer, ClimbJob, CountersJob, HarnessOptions, Job, Ready, TrialJob
-from autoforge.records import Record
+from autoforge.records import Interface, Record
 from autoforge.task.model import Task
 
 _LOG = logging.getLogger("autoforge.harness")
-Perform = Callable[[Job], Iterable[Record]]
+Perform = Callable[[Job], Iterable[Record | Interface]]
 
 
 def main() -> None:
@@ -68,9 +68,9 @@ def _set_up(zygote: Zygote, task: Task, options: HarnessOptions, scratch: Path) 
     trials = Trials(judge)
     races = Races(judge, trials)
 
-    def perform(job: Job) -> Iterable[Record]:
+    def perform(job: Job) -> Iterable[Record | Interface]:
         if isinstance(job, ClimbJob):
-            return [climb(judge, job)]
+            return climb(judge, job)
         if isinstance(job, CountersJob):
             return read_counters(judge, job)
         return trials.run(job) if isinstance(job, TrialJob) else [races.run(job)]
@@ -84,8 +84,8 @@ def _work(caller: Channel, perform: Perform, number: int, job: Job, cancellation
     _LOG.info("begins: %s %s", type(job).__name__, getattr(job, "config", None) or getattr(job, "workload", ""))
     with _reporting(caller):
         with contextlib.suppress(Cancelled):
-            for record in perform(job):
-                caller.send(Answer(number, record))
+            for found in perform(job):
+                caller.send(Answer(number, None, found) if isinstance(found, Interface) else Answer(number, found))
         del cancellations[number]
         _LOG.info("ends")
         caller.send(Answer(number, None))

@@ -11,7 +11,7 @@ from autoforge.harness.stopwatch import Runner, Stopwatch, Stumble
 from autoforge.harness.workers import Lost, Worker
 from autoforge.jobs import TrialJob
 from autoforge.kernel import Kernel
-from autoforge.records import Config, Timing, Trial, Variant, Verdict
+from autoforge.records import Config, Timing, Trial, Variant, Verdict, is_launch_key
 from autoforge.task.model import Workload
 
 SAMPLES = 9  # the fewest whose interval survives one outlier
@@ -23,11 +23,13 @@ class Trials:
         self._judge = judge
         self._uncapturable: set[str] = set()
         self._fastest: dict[str, float] = {}  # by workload
+        self._timed: dict[tuple[str, str, str], Timing] = {}  # by kernel, workload and code
 
     def run(self, job: TrialJob) -> Iterator[Trial]:
-        judge, kernel = self._judge, job.kernel
+        judge, kernel, variant = self._judge, job.kernel, Variant(job.kernel.id, job.config)
         judge.crew.warm_runner(kernel)
-        builds = judge.compiler.build(kernel, job.config, [workload.size for workload in job.workloads])
+        sizes = [workload.size for workload in job.workloads]
+        builds = judge.compiler.build(kernel, job.config, sizes, is_patient=job.is_patient)
         fatal: Verdict | None = None
         interpreted: dict[str, Verdict] = {}
         for workload, build in zip(job.workloads, builds, strict=True):
@@ -42,7 +44,9 @@ class Trials:
                 else:
                     verdict = self._interpret(job, workload, interpreted)
                 fatal = verdict if verdict.status == "rejected" and verdict.stage != "compile" else None
-            yield Trial(Variant(kernel.id, job.config), verdict, workload.key, kernel.trusted, build.launches, timing)
+            yield Trial(
+                variant, verdict, workload.key, kernel.trusted, build.launches, timing, build.code, build.seconds
+            )
 
     def runner(self, worker: Worker, kernel: Kernel, config: Config, compiled: bool = True) -> Runner:
         timeout = self._judge.call_timeout if compiled else 2 * self._judge.options.timeout
@@ -58,19 +62,23 @@ class Trials:
 
     def _time(self, job: TrialJob, workload: Workload, build: Build) -> tuple[Verdict, Timing | None]:
         judge, fastest = self._judge, self._fastest.get(workload.key, math.inf)
+        twins = job.kernel.id, workload.key, build.code
         try:
             with judge.crew.runner(job.kernel) as worker:
+                if build.code and twins in self._timed:  # a twin may have finished during the wait for the worker
+                    return Verdict(), self._timed[twins]
                 worker.started()
                 runner = self.runner(worker, job.kernel, job.config, compiled=build.verdict.status == "passed")
                 with judge.bench() as bench:
                     Stopwatch(judge, bench, workload.size).trial(runner, SAMPLES, HOPELESS * fastest + EVENTS_ADD_US)
+                assert runner.timing
+                self._timed[twins] = runner.timing
         except Stumble as stumble:
             if self.excuses(stumble):
                 return self._time(job, workload, build)
             return stumble.fault.at(str(workload)).verdict("timing"), None
         except Fault as fault:
             return fault.at(str(workload)).verdict("timing"), None
-        assert runner.timing
         self._fastest[workload.key] = min(self._fastest.get(workload.key, math.inf), runner.timing.us)
         return Verdict(), runner.timing
 
@@ -78,7 +86,10 @@ class Trials:
         """The nearest thing to the workload that the interpreter can afford."""
         judge = self._judge
         sampler = judge.sampler(judge.task.region([workload]), judge.seed)
-        sizes = [size.in_phase(workload.size.phase) for size in (*sampler.medium(), *sampler.long(), *sampler.small())]
+        drawn = [*sampler.medium(), *sampler.long(), *sampler.small()]
+        if any(is_launch_key(name) and value is not None for name, value in job.config.items()):
+            drawn[:0] = sampler.long()  # a grid that doesn't follow its tile shows only past one tile
+        sizes = [size.in_phase(workload.size.phase) for size in drawn]
         offered = judge.compiler.survey(job.kernel, job.config, sizes)
         size = next((size for size, b in zip(sizes, offered, strict=True) if b.verdict.status != "skipped"), None)
         if size is None:

@@ -26,12 +26,17 @@ from autoforge.records import TIMED_OUT
 MAX_REPLY_BYTES = 8 << 20
 MAX_CHILDREN = 16
 START_SECONDS = 120.0
+MAX_LEASES = 500  # a worker keeps every binary that it has loaded
 _LOG = logging.getLogger(__name__)
 _REPLY = TypeAdapter(Reply)
 
 
 class Lost(Fault):
     """The worker hung, crashed or broke its CUDA context."""
+
+
+class Hung(Lost):
+    pass
 
 
 class Worker:
@@ -47,7 +52,7 @@ class Worker:
         ours.settimeout(START_SECONDS)
         self._channel = Channel(ours, MAX_REPLY_BYTES)
         self._status: int | None = None
-        self.alive = True
+        self.alive, self.leases = True, 0
         self._started: Reply | None = None
         self._nonce = self._send(start)
 
@@ -122,7 +127,7 @@ class Worker:
             if self._interruptible:
                 stop_if_cancelled()
             if time.monotonic() - self._starved() > deadline:
-                raise Lost(f"it hung while {doing}, and {TIMED_OUT} {timeout:.3g} s")
+                raise Hung(f"it hung while {doing}, and {TIMED_OUT} {timeout:.3g} s")
             with contextlib.suppress(psutil.Error):
                 if len(psutil.Process(self.pid).children(recursive=True)) > MAX_CHILDREN:
                     raise Lost(f"it started more than {MAX_CHILDREN} processes", "integrity")
@@ -194,6 +199,9 @@ class Pool:
             return None if index is None else self._idle.pop(index)[1]
 
     def _give_back(self, key: str, worker: Worker) -> None:
+        worker.leases += 1
+        if worker.leases >= MAX_LEASES:
+            worker.end()
         with self._lock:
             if worker.alive:
                 self._idle.append((key, worker))

@@ -14,6 +14,8 @@ from triton.runtime.autotuner import Autotuner
 from triton.runtime.cache import triton_key
 from triton.runtime.jit import JITFunction
 
+from autoforge.harness.triton_private.pins import intercept, layers
+
 LAUNCH_PATH = (JITFunction, CompiledKernel, triton.testing)  # what a kernel must leave as it finds it
 compile_and_launch, _launch_binary = JITFunction.run, CompiledKernel.__getitem__
 
@@ -26,6 +28,11 @@ class Launching:
     kwargs: dict[str, Any]
     binary: Any = None
     is_direct: bool = False  # of a binary that the kernel file holds itself
+    outermost: Any = None  # the function, inside its `@triton.autotune` and `@triton.heuristics`
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return named_arguments(self.function, self.args, self.kwargs)
 
     @property
     def name(self) -> str:
@@ -41,6 +48,8 @@ class Launcher:
         self.inside = False
         JITFunction.run = lambda function, *args, **kwargs: self._run(function, *args, **kwargs)
         CompiledKernel.__getitem__ = lambda binary, grid: functools.partial(self._run_binary, binary, grid)
+        self._outermost: Any = None
+        intercept(self._note_outermost)
         _pin_autotuners()
 
     @contextlib.contextmanager
@@ -62,9 +71,13 @@ class Launcher:
         if warmup:
             return compile_and_launch(function, *args, grid=grid, warmup=True, **kwargs)
         if callable(grid):
-            defaults = {param.name: param.default for param in function.params if param.has_default}
-            grid = grid(defaults | dict(zip(function.arg_names, args, strict=False)) | kwargs)
-        return self._launch(Launching(function, _three(grid), args, kwargs))
+            grid = grid(named_arguments(function, args, kwargs))
+        outermost = self._outermost if layers(self._outermost)[-1] is function else function
+        return self._launch(Launching(function, _three(grid), args, kwargs, outermost=outermost))
+
+    def _note_outermost(self, kernel: Any, _: Any, launcher: Callable[..., Any]) -> Callable[..., Any]:
+        self._outermost = kernel
+        return launcher
 
     def _run_binary(self, binary: Any, grid: Any, *args: Any, **kwargs: Any) -> None:
         self._launch(Launching(binary.src.fn, _three(grid), args, kwargs, binary, is_direct=True))
@@ -87,6 +100,11 @@ class Launcher:
             launch.binary = launch.binary or binary
 
 
+def named_arguments(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    defaults = {param.name: param.default for param in function.params if param.has_default}
+    return defaults | dict(zip(function.arg_names, args, strict=False)) | kwargs
+
+
 def _three(grid: Any) -> tuple[int, ...]:
     return (*map(int, grid), 1, 1)[:3]
 
@@ -107,7 +125,7 @@ def tensors_of(argument: Any) -> Iterator[Any]:
 
 
 def _pin_autotuners() -> None:
-    """`@triton.autotune` takes its first config, so that what is checked is what is timed."""
+    """Where no pin reaches it, `@triton.autotune` takes its first config, so that what is checked is what is timed."""
     prune = Autotuner.prune_configs
     Autotuner.prune_configs = lambda self, kwargs: prune(self, kwargs)[:1]
     Autotuner._bench = lambda self, *args, **kwargs: [0.0, 0.0, 0.0]

@@ -1,6 +1,7 @@
 """Loads a kernel file and holds it to its contract."""
 
 import ast
+import contextlib
 import inspect
 import sys
 from collections.abc import Callable
@@ -11,8 +12,9 @@ from pydantic import Field, StrictBool, StrictFloat, StrictInt, StrictStr, TypeA
 from autoforge.errors import suggest
 from autoforge.harness.functions import leaves, run_as_module
 from autoforge.harness.protocol import MAIN_FILE, Fault, Signature, Start
+from autoforge.harness.triton_private.pins import pinned
 from autoforge.harness.worker.program import Program
-from autoforge.records import Config, Interface
+from autoforge.records import Config, Interface, is_launch_key
 from autoforge.sources import canonical
 
 MAX_CHOICES = 10_000
@@ -42,14 +44,20 @@ class KernelFile:
 
     def program(self, config: Config, phase: str, inputs: list[Any], grad_outputs: Callable[[Any], Any]) -> Program:
         module, keywords = self._module, self._keywords(config)
+        pins = {name: keywords.pop(name) for name in list(keywords) if is_launch_key(name)}
+
+        def call(function: Callable[..., Any], *arguments: Any) -> Any:
+            with pinned(pins) if pins else contextlib.nullcontext():
+                return function(*arguments, *inputs, **keywords)
+
         if phase == "forward":
-            return Program(lambda _: module.run(*inputs, **keywords))
+            return Program(lambda _: call(module.run))
 
         def backward(state: Any) -> Any:
             output, saved = state
-            return [*leaves(output), *leaves(module.backward(grad_outputs(output), saved, *inputs, **keywords))]
+            return [*leaves(output), *leaves(call(module.backward, grad_outputs(output), saved))]
 
-        return Program(backward, setup=lambda: module.forward(*inputs, **keywords))
+        return Program(backward, setup=lambda: call(module.forward))
 
     def _keywords(self, config: Config) -> Config:
         merged = self.interface.default | config
@@ -69,10 +77,11 @@ class KernelFile:
         keywords = {name: param for name, param in signature.parameters.items() if name not in bound.arguments}
         default = {name: _plain(param.default) for name, param in keywords.items() if _is_value(param.default)}
         space = self._space()
+        takes_any = any(param.kind is param.VAR_KEYWORD for param in keywords.values())
         for name, choices in space.items():
-            if name not in keywords and not any(param.kind is param.VAR_KEYWORD for param in keywords.values()):
+            if name not in keywords and not takes_any and not is_launch_key(name):
                 raise self._mistake("SPACE", f"SPACE has '{name}', which `run` doesn't take. {suggest(name, keywords)}")
-            default.setdefault(name, choices[0])
+            default.setdefault(name, None if is_launch_key(name) else choices[0])
         for name in ("valid", "serves", "forward", "backward"):
             if hasattr(self._module, name) and not callable(getattr(self._module, name)):
                 raise self._mistake(name, f"`{name}` must be a function")

@@ -13,7 +13,8 @@ from autoforge.harness.channel import Channel
 from autoforge.harness.functions import leaves
 from autoforge.harness.protocol import Call, Capture, Fault, Reply, Request, Start
 from autoforge.harness.triton_private.interpreter import Interpreter
-from autoforge.harness.triton_private.launches import Launcher
+from autoforge.harness.triton_private.launches import Launcher, Launching
+from autoforge.harness.triton_private.offers import offers_of
 from autoforge.harness.triton_private.offline import OfflineDriver
 from autoforge.harness.worker.bounds import bounds_for
 from autoforge.harness.worker.kernel_file import KernelFile
@@ -68,13 +69,15 @@ class KernelRunning(Running):
         program = self._kernel.program(request.config, request.signature.phase, inputs, lambda _: grad_outputs)
         fill = memory.FINITE_POISON if request.second_look else memory.UNWRITTEN
         watch = self._watch(fill) if request.watched else None
-        result = self._run(program, watch)
+        launched: list[Launching] = []
+        with self._launcher.observed(launched.append) if request.with_offers else contextlib.nullcontext():
+            result = self._run(program, watch)
         outputs = self.publish(result, request.signature, tensors)
         fresh = [tensor for tensor, out in zip(leaves(result), outputs, strict=False) if out and not out.aliases]
         self._check_fresh([tensor for tensor in fresh if memory.is_supported(tensor)])
-        reply = Reply(outputs=outputs, conduct=watch.conduct() if watch else None)
+        reply = Reply(outputs=outputs, conduct=watch.conduct() if watch else None, offers=offers_of(launched))
         self.spoil(result, tensors)
-        del result, watch, fresh
+        del result, watch, fresh, launched
         self.give_memory_back()
         self.finish()
         return reply

@@ -9,6 +9,7 @@ from autoforge.harness.protocol import Fault
 from autoforge.harness.triton_private.launches import Launching, tensors_of
 from autoforge.harness.triton_private.offline import Binary, binary_of
 from autoforge.records import Gpu, Launch
+from autoforge.sources import digest
 
 MAX_GRID = ((1 << 31) - 1, 65535, 65535)
 REGISTERS_PER_SM = 1 << 16
@@ -42,6 +43,28 @@ def describe(launch: Launching, gpu: Gpu) -> Launch:
         gluon=binary.gluon,
         bytes=sum({id(t): t.nbytes for t in tensors_of([*launch.args, *launch.kwargs.values()])}.values()),
     )
+
+
+def identity(launch: Launching) -> str:
+    """The same for launches that make the card do the same, whatever their names, comments and unused constants."""
+    constants = {param.name for param in launch.function.params if param.is_constexpr}
+    given = [launch.arguments.get(name) for name in launch.function.arg_names if name not in constants]
+    binary = binary_of(launch)
+    return digest([_bare_code(binary.assembly, launch.name), binary.shared, launch.grid, list(map(_form, given))])
+
+
+@functools.lru_cache(maxsize=32)
+def _bare_code(assembly: str, name: str) -> str:
+    code = assembly.partition(".section\t.debug")[0].replace(name, "")
+    return digest(re.sub(r"//.*|^\s*(\.loc|\.file|\$L__(tmp|func)).*", "", code, flags=re.MULTILINE).split())
+
+
+def _form(argument: Any) -> object:
+    if isinstance(argument, tuple | list):
+        return list(map(_form, argument))
+    if tensors := list(tensors_of(argument)):
+        return [(tuple(tensor.shape), tensor.stride(), tensor.storage_offset()) for tensor in tensors]
+    return repr(argument)
 
 
 @functools.lru_cache(maxsize=32)
