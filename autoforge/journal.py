@@ -5,11 +5,12 @@ An exchange is a Request, its Reply, the Attempt that was read from the reply, a
 """
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from autoforge.records import Status
 
 Move = Literal["draft", "edit", "rewrite", "crossover"]
+MOVES: tuple[Move, ...] = get_args(Move)
 Role = Move | Literal["repair", "plan", "reflect", "probe", "submit"]
 """A `probe` finds out whether a key and a model work. A `submit` is an outside agent's, and has no prompt."""
 Ending = Literal["complete", "truncated", "refused", "overlong", "denied", "failed"]

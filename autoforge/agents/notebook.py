@@ -17,6 +17,7 @@ Fate = Literal["open", "in progress", "worked", "no gain", "untimed", "too hard"
 @dataclass(eq=False)
 class Exchange:
     request: Request
+    repairs_left: int
     reply: Reply | None = None
     attempt: Attempt | None = None
     appraisal: Appraisal | None = None
@@ -56,8 +57,7 @@ class Exchange:
 
     @property
     def needs_repair(self) -> bool:
-        is_ours = self.brief.role != "submit"
-        return is_ours and self.fault is not None and self.last is self and len(self.chain) <= MAX_REPAIRS
+        return self.repairs_left > 0 and self.fault is not None and self.last is self
 
     @property
     def reward(self) -> float | None:
@@ -68,7 +68,8 @@ class Exchange:
 
 
 class Notebook:
-    def __init__(self, entries: Iterable[Entry] = ()) -> None:
+    def __init__(self, entries: Iterable[Entry] = (), max_repairs: int = MAX_REPAIRS) -> None:
+        self._max_repairs = max_repairs
         self.exchanges: dict[str, Exchange] = {}
         self.ideas: dict[str, Idea] = {}
         self.guidance: dict[str, Guidance] = {}
@@ -81,9 +82,10 @@ class Notebook:
     def add(self, entry: Entry) -> None:
         match entry:
             case Request():
-                exchange = self.exchanges[entry.id] = Exchange(entry)
+                exchange = Exchange(entry, 0 if entry.brief.role == "submit" else self._max_repairs)
+                self.exchanges[entry.id] = exchange
                 if earlier := self.exchanges.get(entry.brief.repairs or ""):
-                    exchange.earlier = earlier
+                    exchange.earlier, exchange.repairs_left = earlier, earlier.repairs_left - 1
                     earlier.later.append(exchange)
             case Reply():
                 self.exchanges[entry.request].reply = entry

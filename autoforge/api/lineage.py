@@ -52,7 +52,7 @@ class Lineage:
 def lineage(task: PathLike, kernel: str, *, store: PathLike | None = None) -> Lineage:
     """A stored kernel's ancestors, idea, diff, prompt and cost. `kernel` is its file's name, or its id's start."""
     summary, path = show(task, store=store), locate(store)
-    subject = _named(kernel, summary.kernels)
+    subject = kernel_named(kernel, summary.kernels)
     kernels = read_history(path, summary.task, with_skipped=False).kernels
     notebook = Notebook(read_journal(path, summary.task))
     author = notebook.authors.get(subject.id)
@@ -112,7 +112,7 @@ def _calls_for(author: Exchange) -> Iterable[Exchange]:
         yield from _calls_for(author.earlier)
 
 
-def _named(written: str, kernels: list[KernelSummary]) -> KernelSummary:
+def kernel_named(written: str, kernels: list[KernelSummary]) -> KernelSummary:
     matches = [kernel for kernel in kernels if written and (kernel.id.startswith(written) or kernel.name == written)]
     if not matches:
         raise UsageError(

@@ -1,16 +1,23 @@
 """`optimize`."""
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from autoforge.api.searching import combine, open_search, starting_kernels
+from autoforge.agents.options import Mechanisms, ModelOptions
+from autoforge.api.searching import Search, combine, open_search, starting_kernels
 from autoforge.api.session import OnProgress, Options
+from autoforge.api.staffing import assemble_team, kernels_to_build_on
 from autoforge.budget import Budget, parse_duration
 from autoforge.errors import UsageError
 from autoforge.results import Interrupted, Outcome
 from autoforge.sources import PathLike
-from autoforge.store.reader import locate, read_history
+from autoforge.store.reader import locate, read_history, read_journal
 from autoforge.task.load import load_task
+
+if TYPE_CHECKING:
+    from autoforge.agents.team import Team
 
 
 def optimize(
@@ -18,27 +25,58 @@ def optimize(
     *,
     budget: str | float = "5m",
     seeds: bool = True,
+    llm: str | Sequence[str] = (),
+    model_options: ModelOptions | None = None,
     options: Options | None = None,
     on_progress: OnProgress | None = None,
+    _mechanisms: Mechanisms | None = None,
 ) -> Outcome:
     """Search for each workload's fastest correct kernel and config, and time it beside the baselines.
 
-    Several tasks share the budget. Run again with the same store, it carries on.
+    With `llm`, such as "anthropic/MODEL", models write new kernels too. Several tasks share the budget and the
+    caps. Run again with the same store, it carries on.
     """
     options, whole = options or Options(), Budget(parse_duration(budget))
     store, plans = locate(options.store), []
     for task in map(load_task, list(tasks) if isinstance(tasks, Sequence) and not isinstance(tasks, str) else [tasks]):
         history = read_history(store, task.name)
-        plans.append((task, history, starting_kernels(task, history, seeds)))
+        plans.append((task, history, (kernels_to_build_on if llm else starting_kernels)(task, history, seeds)))
     if not plans:
         raise UsageError("name at least one task.")
+    team = assemble_team(llm, model_options, [task for task, _, _ in plans]) if llm else None
     outcomes: list[Outcome] = []
+
+    def so_far() -> Outcome:
+        return replace(combine(outcomes, whole), models=team.uses() if team else [])
+
     for done, (task, history, kernels) in enumerate(plans):
         share = Budget(max(whole.left, 0) / (len(plans) - done))
         try:
             with open_search("optimize", task, history, kernels, options, share, on_progress) as search:
-                outcomes.append(search.run())
+                if team:
+                    team.allow((done + 1) / len(plans))
+                outcomes.append(_evolve(search, team, _mechanisms) if team else search.run())
         except Interrupted as stop:
-            so_far = [*outcomes, *filter(None, [stop.outcome])]
-            raise Interrupted(replace(combine(so_far, whole), interrupted=True) if so_far else None) from None
-    return combine(outcomes, whole)
+            outcomes += filter(None, [stop.outcome])
+            raise Interrupted(replace(so_far(), interrupted=True) if outcomes else None) from None
+    return so_far()
+
+
+def _evolve(search: Search, team: "Team", mechanisms: Mechanisms | None) -> Outcome:
+    from autoforge.agents.proposer import Agents, Setting  # only a run with models needs these
+
+    session = search.session
+    session.models = team.uses
+    setting = Setting(
+        archive=search.archive,
+        environment=session.ready.environment,
+        workloads=session.workloads,
+        journal=read_journal(locate(session.options.store), session.task.name),
+        note=session.writer.note,
+        seconds_left=lambda: session.budget.left,
+        tuner=search.tuner,
+    )
+    with contextlib.closing(Agents(team, setting, mechanisms)) as agents:
+        outcome = search.run(agents, agents.awaiting)
+        agents.finish()
+    return outcome
