@@ -7,9 +7,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from autoforge.agents.options import ModelOptions
     from autoforge.api.checking import check
     from autoforge.api.diagnosing import doctor
+    from autoforge.api.lineage import Lineage, lineage
     from autoforge.api.optimizing import optimize
+    from autoforge.api.proposing import Proposal, propose
     from autoforge.api.session import Options
     from autoforge.api.showing import show
     from autoforge.api.tuning import tune
@@ -20,9 +23,12 @@ __all__ = [
     "Diagnosis",
     "HarnessError",
     "Interrupted",
+    "Lineage",
+    "ModelOptions",
     "Options",
     "Outcome",
     "Progress",
+    "Proposal",
     "Result",
     "StoreSummary",
     "TaskError",
@@ -30,7 +36,9 @@ __all__ = [
     "UsageError",
     "check",
     "doctor",
+    "lineage",
     "optimize",
+    "propose",
     "show",
     "tune",
 ]
@@ -38,6 +46,9 @@ _HOMES = {
     "check": "api.checking",
     "doctor": "api.diagnosing",
     "optimize": "api.optimizing",
+    "ModelOptions": "agents.options",
+    **dict.fromkeys(["Lineage", "lineage"], "api.lineage"),
+    **dict.fromkeys(["Proposal", "propose"], "api.proposing"),
     "tune": "api.tuning",
     "Options": "api.session",
     "show": "api.showing",

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import overload
 
 from autoforge.api.history import counting, current_kernels, read_seeds
+from autoforge.api.staffing import screenings
 from autoforge.api.summaries import failures_of, result_of
 from autoforge.kernel import Kernel
 from autoforge.records import Verdict
@@ -18,6 +19,7 @@ from autoforge.store.reader import locate, read_history, read_tasks
 from autoforge.task.load import BUNDLED_TASKS, bundled_tasks, load_task
 
 _EDITED = "it or the task has changed since, so its results are only hints"
+_QUEUED = "it is queued for the next `optimize` on a GPU"
 
 
 @overload
@@ -51,6 +53,7 @@ def _one_task(where: PathLike, store: Path) -> TaskSummary:
     archive = Archive(task, kernels, counting(history, task, environment) if environment else [])
     standings, records = Standings(archive), archive.records()
     tried = Counter(key[0] for key in {key for trials in archive.trials.values() for key in trials})
+    screened = screenings(history, task)
     return TaskSummary(
         ok=True,
         task=task.name,
@@ -58,7 +61,9 @@ def _one_task(where: PathLike, store: Path) -> TaskSummary:
         device=environment.device if environment else None,
         timed=bool(environment and environment.timed),
         seeds=[str(seed.path) for seed in seeds],
-        kernels=[_kernel(archive, key, kernel, tried[key]) for key, kernel in history.kernels.items()],
+        kernels=[
+            _kernel(archive, key, kernel, tried[key], screened.get(key)) for key, kernel in history.kernels.items()
+        ],
         results=[result_of(standings, workload, standings.winner(workload)) for workload in task.workloads],
         cells=[
             Cell(
@@ -77,10 +82,12 @@ def _one_task(where: PathLike, store: Path) -> TaskSummary:
     )
 
 
-def _kernel(archive: Archive, key: str, stored: Kernel, configs_tried: int) -> KernelSummary:
+def _kernel(archive: Archive, key: str, stored: Kernel, configs_tried: int, screened: Verdict | None) -> KernelSummary:
     current = key in archive.kernels and any(variant[0] == key for variant in archive.climbs)
     kernel = archive.kernels.get(key, stored)
     verdict = archive.verdict(key) if current else Verdict("unchecked", None, _EDITED)
+    if screened and not current:  # a model wrote it away from the GPU that is shown
+        current, verdict = True, screened if screened.status == "rejected" else Verdict("unchecked", None, _QUEUED)
     status = "unchecked" if verdict.status == "skipped" else verdict.status
     return KernelSummary(
         id=key,

@@ -91,10 +91,15 @@ def check(
 @app.command()
 def show(
     task: Annotated[str | None, typer.Argument(metavar="[TASK]", help=TASK_HELP)] = None,
+    kernel: Annotated[str | None, typer.Option(metavar="ID", help="Its lineage, idea, diff, prompt and cost.")] = None,
     store: Store = None,
     as_json: Json = False,
 ) -> int:
     """List the tasks, or one task's kernels, winners and failures."""
+    if kernel is not None:
+        from autoforge.cli.lineage import show_kernel
+
+        return show_kernel(task, kernel, store, as_json)
     summary = autoforge.show(store=store) if task is None else autoforge.show(task, store=store)
     if as_json:
         print(json.dumps(summary.to_json()))
