@@ -36,6 +36,7 @@ class Request:
     brief: Brief
     system: str = ""  # the same for a task's every request, so that providers can cache it
     prompt: str = ""
+    batch: str = ""  # shared by a run's requests, and by those of later runs that take up its unanswered ones
 
     @property
     def text(self) -> str:

@@ -25,9 +25,11 @@ def appraise(
     assert kernel
     verdict = _verdict(kernel, evidence, timed)
     works = verdict.status != "rejected"
-    speedup = evidence.speedup(kernel, aim[0]) if works and aim else None
-    reward = max(reward_for(evidence.advance(kernel, rivals)), PASSING_REWARD) if works else 0.0
+    twin = evidence.twins.get(kernel) if works else None  # its own times differ from the twin's only by noise
+    speedup = evidence.speedup(twin or kernel, aim[0]) if works and aim else None
+    reward = max(reward_for(evidence.advance(kernel, rivals)), PASSING_REWARD) if works and not twin else 0.0
     reason = f"{verdict.stage}: {verdict.reason}" if verdict.stage else verdict.reason
+    reason = f"it compiles to the same code as {twin}" if twin else reason
     appraisal = Appraisal(
         exchange.request.id,
         verdict.status,

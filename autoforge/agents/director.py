@@ -15,7 +15,7 @@ from autoforge.agents.notebook import Exchange, Notebook
 from autoforge.agents.options import Mechanisms
 from autoforge.agents.prompts import Prompts
 from autoforge.agents.turns import TUNE, TuningTurns
-from autoforge.journal import MOVES, Brief, Idea, Request
+from autoforge.journal import MOVES, Brief, Idea, Move, Request
 from autoforge.kernel import Kernel
 
 MOVES_BETWEEN_PLANS = 2  # so that a planner that gives nothing can't take every call
@@ -27,7 +27,7 @@ BUILT = ("worked", "no gain", "untimed")
 @dataclass(frozen=True)
 class Situation:
     evidence: Evidence
-    kernels: Mapping[str, Kernel]
+    kernels: Mapping[str, Kernel]  # with those that are no longer candidates, which a repair may still need
     unjudged: set[str]  # kernels that have no appraisal yet
     models: Sequence[Model]  # those that are ready
     room: float  # for new kernels, repairs apart
@@ -47,9 +47,9 @@ class Chooser(Protocol):
 
 
 class Director:
-    def __init__(self, notebook: Notebook, prompts: Prompts, mechanisms: Mechanisms, seed: int | None = None) -> None:
+    def __init__(self, notebook: Notebook, prompts: Prompts, mechanisms: Mechanisms) -> None:
         self._notebook, self._prompts, self._mechanisms = notebook, prompts, mechanisms
-        self._random = random.Random(seed)
+        self._random = random.Random()
 
     def next(self, now: Situation) -> Order | None:
         if brief := self._repair():
@@ -84,8 +84,9 @@ class Director:
     def _elites(self, now: Situation) -> list[Kernel]:
         authors = self._notebook.authors
         if not self._mechanisms.evolution:  # a starting kernel stays the parent, even once it has lost its cells
-            given = [kernel for kernel in now.kernels.values() if kernel.id not in authors]
-            return [kernel for kernel in given if now.evidence.archive.verdict(kernel.id).status != "rejected"]
+            archive = now.evidence.archive
+            given = [kernel for kernel in archive.kernels.values() if kernel.id not in authors]
+            return [kernel for kernel in given if archive.verdict(kernel.id).status != "rejected"]
         return now.evidence.elites(besides=now.unjudged | {key for key, author in authors.items() if author.fault})
 
     def _reflection(self, now: Situation) -> Brief | None:
@@ -116,7 +117,8 @@ class Director:
         if arm == "crossover":
             return Brief("crossover", (parent.id, mates[0].id), guidance=self._guidance())
         idea = max(ideas[parent.id], key=lambda each: each.expected_speedup, default=None)
-        return Brief("edit" if arm == "edit" else "rewrite", (parent.id,), idea and idea.id, guidance=self._guidance())
+        move: Move = "edit" if arm == "edit" else "rewrite"
+        return Brief(move, (parent.id,), idea.id if idea else None, guidance=self._guidance())
 
     def _open_ideas(self, kernel: Kernel, kernels: Mapping[str, Kernel]) -> list[Idea]:
         """Those meant for it or an ancestor, unless the idea that they build on has no working kernel yet."""
@@ -152,13 +154,13 @@ class Director:
         return named[choose(list(named), pulls)]
 
     def _guidance(self) -> str:
-        """Among ours, the versions whose kernels did best, and the newest."""
+        """Among ours and the versions whose kernels did best. One that is untried counts as the best."""
         pulls = [Pull(move.brief.guidance or "", _final_reward(move)) for move in self._notebook.asked(*MOVES)]
 
         def worth(key: str) -> float:
             return statistics.fmean([p.reward for p in pulls if p.arm == key and p.reward is not None] or [1.0])
 
-        evolved = sorted(reversed(self._notebook.guidance), key=worth, reverse=True)[:GUIDANCE_POOL]
+        evolved = sorted(self._notebook.guidance, key=worth)[-GUIDANCE_POOL:]
         return choose([self._prompts.first_guidance.id, *evolved], pulls)
 
 

@@ -51,19 +51,42 @@ class Evidence:
         self.timed = bool(self._times)
 
     @cached_property
+    def twins(self) -> dict[str, str]:
+        """Kernels whose best configs compile to code that an earlier kernel has too, each with that kernel."""
+        archive, codes = self.archive, defaultdict[str, set[tuple[str, str]]](set)
+        for workload in self.workloads:
+            for trial in archive.leaders(workload):
+                if trial.code:
+                    codes[trial.variant.kernel].add((workload.key, trial.code))
+
+        def repeats(kernel: str, earlier: str) -> bool:
+            best = {(workload, trial.code) for workload, trial in self.best[kernel].items()}
+            # With no times the best config is the default, which may hide what is new.
+            is_telling = self.timed or archive.interfaces.get(kernel) == archive.interfaces.get(earlier)
+            return is_telling and best <= codes[earlier]
+
+        twins, originals = dict[str, str](), list[str]()
+        for kernel in filter(codes.__contains__, archive.kernels):
+            if original := next((earlier for earlier in originals if repeats(kernel, earlier)), None):
+                twins[kernel] = original
+            else:
+                originals.append(kernel)
+        return twins
+
+    @cached_property
     def cells(self) -> dict[str, set[Behaviour]]:
         """The kernels that hold a cell at some workload, with those cells."""
         held: dict[str, set[Behaviour]] = defaultdict(set)
         for workload in self.workloads:
             for behaviour, trial in self.archive.cells(workload).items():
-                held[trial.variant.kernel].add(behaviour)
+                held[self.twins.get(trial.variant.kernel, trial.variant.kernel)].add(behaviour)
         return dict(held)
 
     def elites(self, besides: Collection[str] = ()) -> list[Kernel]:
         """Each source that holds a cell, once. With no times, every kernel that nothing speaks against."""
         archive = self.archive
         keys = self.cells if self.timed else [k for k in archive.kernels if archive.verdict(k).status != "rejected"]
-        return [archive.kernels[key] for key in keys if key not in besides]
+        return [archive.kernels[key] for key in keys if key not in besides and key not in self.twins]
 
     def behaviours(self, kernel: str) -> set[Behaviour]:
         """Of its best configs."""
@@ -105,7 +128,7 @@ class Evidence:
         if trial is None:
             return Reading(str(workload), None, None, best_us, peers, None, [])
         roofline = next((race.roofline for race in reversed(self.archive.races[workload.key]) if race.roofline), None)
-        profile, times = None, [None] * len(trial.launches)
+        profile, times = None, list[float | None]([None] * len(trial.launches))
         if trial.timing and roofline:
             profile = profile_of(trial.timing, trial.launches, roofline)
             times = [shares.us for shares in launch_shares(trial.timing, trial.launches, roofline)]

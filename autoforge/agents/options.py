@@ -25,3 +25,8 @@ class Mechanisms:
     planner: bool = True
     repair: bool = True
     memory: bool = True  # lessons, and guidance that evolves
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ablation(ModelOptions):
+    mechanisms: Mechanisms

@@ -56,8 +56,7 @@ class Prompts:
         self._task, self._with_memory = task, with_memory
         self._render = functools.partial(templates.render, task=task, gpu=environment.gpu, triton=environment.triton)
         self._systems = [self._system(allowance) for allowance in ALLOWANCES]
-        playbook = "\n".join(map(self._render, ["techniques.md", "faults.md", "gluon.md"]))
-        self._notes = [note.strip() for note in re.split(r"^(?=## )", playbook, flags=re.MULTILINE) if note.strip()]
+        self._playbook = {name: _sections(self._render(f"{name}.md")) for name in ("techniques", "faults", "gluon")}
         text = self._render("guidance.md")
         self.first_guidance = Guidance(digest(text), text)
 
@@ -89,7 +88,7 @@ class Prompts:
             "aim": idea.change if idea else first.summary if failed and (first := failed.chain[0].attempt) else None,
             "is_rejected": bool(failed and failed.kernel),
             "earlier_faults": _earlier_faults(brief, notebook) if self._with_memory or brief.idea or failed else [],
-            "notes": retrieval.nearest(query, self._notes, allowance.notes),
+            "notes": self._notes(query, parents, bool(failed and failed.kernel), allowance.notes),
             "lessons": [lesson.text for lesson in lessons],
             "guidance": notebook.guidance.get(brief.guidance or "", self.first_guidance).text,
         }
@@ -114,12 +113,24 @@ class Prompts:
             )
         )
 
+    def _notes(self, query: str, parents: list[Shown], is_repair: bool, count: int) -> list[str]:
+        """The long note on Gluon goes only to those who use it, or are bound by the tensor cores."""
+        notes = retrieval.nearest(query, self._playbook["faults" if is_repair else "techniques"], count)
+        profiles = [(each.profile, each.launches) for parent in parents for each in parent.readings if each.profile]
+        is_bound = any(p.bound == "compute" and any(e.launch.matrix != "none" for e in own) for p, own in profiles)
+        is_named = any("gluon" in text.lower() for text in [query, *(parent.source for parent in parents)])
+        return notes + self._playbook["gluon"] * bool(count and (is_bound or is_named))
+
     def _query(self, parents: list[Shown], idea: Idea | None, failed: Exchange | None) -> str:
-        if failed:
+        if failed and failed.kernel:
             return failed.fault or ""
         bounds = [reading.profile.summary for parent in parents for reading in parent.readings if reading.profile]
         aims = [idea.bottleneck, idea.change] if idea else [retrieval.outline(self._task)]
         return " ".join([self._task.name, *bounds, *aims])
+
+
+def _sections(page: str) -> list[str]:
+    return [section.strip() for section in re.split(r"^(?=## )", page, flags=re.MULTILINE) if section.strip()]
 
 
 def _shown(kernel: Kernel, evidence: Evidence, allowance: Allowance) -> Shown:

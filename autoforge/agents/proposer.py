@@ -4,19 +4,20 @@ A lane is held from a request until its kernel has been appraised, so that the n
 """
 
 import math
+import secrets
+from collections import ChainMap
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from autoforge.agents import reading
 from autoforge.agents.appraisal import appraise
-from autoforge.agents.director import Chooser, Director, Replayer, Situation
+from autoforge.agents.director import Chooser, Director, Order, Replayer, Situation
 from autoforge.agents.evidence import Evidence
 from autoforge.agents.model import Model
 from autoforge.agents.notebook import MAX_REPAIRS, Exchange, Notebook
-from autoforge.agents.options import Mechanisms
 from autoforge.agents.prompts import Prompts
-from autoforge.agents.switchboard import Start, Switchboard, start_thread
+from autoforge.agents.switchboard import Switchboard
 from autoforge.agents.team import Team
 from autoforge.agents.turns import TuningTurns
 from autoforge.journal import MOVES, Entry
@@ -43,6 +44,7 @@ class Setting:
     environment: Environment  # what they are written for
     workloads: Sequence[Workload]
     journal: Sequence[Entry]
+    stored: dict[str, Kernel]  # all the task's kernels, in the archive or not
     note: Note  # into the store
     seconds_left: Callable[[], float]
     tuner: Proposer | None = None
@@ -51,34 +53,31 @@ class Setting:
 
 
 class Agents:
-    def __init__(
-        self,
-        team: Team,
-        setting: Setting,
-        mechanisms: Mechanisms | None = None,
-        seed: int | None = None,
-        start: Start = start_thread,
-    ) -> None:
-        mechanisms = mechanisms or Mechanisms()
+    def __init__(self, team: Team, setting: Setting) -> None:
+        task, mechanisms = setting.archive.task, team.mechanisms
         self._team, self._setting, self._archive = team, setting, setting.archive
+        self._kernels = ChainMap(setting.archive.kernels, setting.stored)
+        # A mailbox may be answered long after the run, so it gets all the prompts of a count at once.
+        is_batched = setting.count < math.inf and all(model.mailbox for model in team.models)
+        self._lanes = max(setting.count, LANES) if is_batched else LANES
         self._times = setting.tuner is not None and setting.environment.timed
         self.notebook = Notebook(setting.journal, MAX_REPAIRS if mechanisms.repair else 0)
         self.exchanges: list[Exchange] = []  # those that this run began or took up
-        task = setting.archive.task
         self._chooser: Chooser = (
             Replayer(self.notebook, team.replay.requests(task.name))
             if team.replay
             else Director(
-                self.notebook, Prompts(team.templates, task, setting.environment, mechanisms.memory), mechanisms, seed
+                self.notebook, Prompts(team.templates, task, setting.environment, mechanisms.memory), mechanisms
             )
         )
-        self._switchboard = Switchboard(task.name, team.ledger, setting.note, start)
+        self._switchboard = Switchboard(task.name, team.ledger, setting.note)
         self._turns = TuningTurns(setting.workloads, setting.archive.records())
         self._tuning: dict[int, str] = {}  # the kernel of each candidate in flight
         self._told, self._told_at_admission = 0, dict[str, int]()
         self._tuner_is_idle, self._is_warm = False, not self._times
         self._stalled_at: tuple[object, ...] | None = None
         self._take_up()
+        self._batch = self.exchanges[-1].request.batch if self.exchanges else secrets.token_hex(4)
 
     def ask(self) -> Candidate | None:
         if candidate := self._setting.tuner.ask() if self._setting.tuner else None:
@@ -113,6 +112,11 @@ class Agents:
     def unjudged(self) -> dict[str, Exchange]:
         """Models' kernels that wait for their appraisal here."""
         return self._unappraised(self._times)
+
+    def batch(self) -> list[Exchange]:
+        """This run's exchanges, with those of the runs whose work it is finishing."""
+        own = set(self.exchanges)
+        return [each for each in self.notebook.exchanges.values() if each in own or each.request.batch == self._batch]
 
     def _advance(self) -> None:
         """Read the replies that have come, appraise the kernels that are ready for it, and fill the free lanes."""
@@ -159,7 +163,7 @@ class Agents:
             self.notebook.add(reply)
         for exchange in self.exchanges:
             if exchange.reply and exchange.attempt is None and not exchange.is_void:
-                entries, kernel = reading.read(exchange, self.notebook, self._archive.kernels)
+                entries, kernel = reading.read(exchange, self.notebook, self._kernels)
                 self._note(entries, [kernel] if kernel else [])
                 if kernel:
                     self._archive.kernels[kernel.id] = kernel
@@ -187,28 +191,30 @@ class Agents:
         return _has_tried(archive, kernel, True, 1 if waited >= PATIENCE else SHORT_TUNING)
 
     def _fill_lanes(self, is_ready: Callable[[Model], bool], may_tune: bool) -> None:
-        while self._busy_lanes() < LANES and (models := list(filter(is_ready, self._team.models))):
+        while self._busy_lanes() < self._lanes and (models := list(filter(is_ready, self._team.models))):
             unjudged = set(self.unjudged())
             state = len(self.exchanges), self._busy_lanes(), len(self._archive.kernels), models, unjudged, may_tune
             if state == self._stalled_at:
                 return
             evidence = Evidence(self._setting.recorded or self._archive, self._setting.workloads)
             turns = self._turns if may_tune and not self._turns.is_under_way else None
-            order = self._chooser.next(
-                Situation(evidence, self._archive.kernels, unjudged, models, self._room(), turns)
-            )
-            if order and self._switchboard.place(order.model, order.request, order.brevity):
-                self.notebook.add(order.request)
-                self.exchanges.append(self.notebook.exchanges[order.request.id])
-            else:
+            order = self._chooser.next(Situation(evidence, self._kernels, unjudged, models, self._room(), turns))
+            if not (order and self._place(order)):
                 self._stalled_at = state
+
+    def _place(self, order: Order) -> bool:
+        request = replace(order.request, batch=self._batch)
+        if is_placed := self._switchboard.place(order.model, request, order.brevity):
+            self.notebook.add(request)
+            self.exchanges.append(self.notebook.exchanges[request.id])
+        return is_placed
 
     def _busy_lanes(self) -> int:
         calls = sum(exchange.attempt is None and not exchange.is_void for exchange in self.exchanges)
         return calls + len(self.unjudged()) + self._turns.is_under_way
 
     def _room(self) -> float:
-        firsts = {each.chain[0] for each in self.exchanges if not each.is_void}
+        firsts = [each for each in self.batch() if not (each.is_void or each.earlier)]
         return self._setting.count - sum(first.brief.role in MOVES or bool(first.kernel) for first in firsts)
 
     def _note(self, entries: Sequence[Entry], kernels: Sequence[Kernel] = ()) -> None:

@@ -14,12 +14,6 @@ from autoforge.journal import UNANSWERED, Entry, Reply, Request
 FEWEST_REPLY_TOKENS = 2000  # fewer would cut most kernels short
 CLOSING_SECONDS = 1.0
 
-Start = Callable[[Callable[[], None]], None]
-
-
-def start_thread(work: Callable[[], None]) -> None:
-    threading.Thread(target=work, daemon=True).start()
-
 
 @dataclass
 class _Call:
@@ -37,8 +31,8 @@ class _Call:
 
 
 class Switchboard:
-    def __init__(self, task: str, ledger: Ledger, store: Callable[[Sequence[Entry]], None], start: Start) -> None:
-        self._task, self._ledger, self._store, self._start = task, ledger, store, start
+    def __init__(self, task: str, ledger: Ledger, store: Callable[[Sequence[Entry]], None]) -> None:
+        self._task, self._ledger, self._store = task, ledger, store
         self._calls: dict[str, _Call] = {}
         self._arrivals: queue.SimpleQueue[Reply | BaseException] = queue.SimpleQueue()
         self._lock = threading.RLock()
@@ -93,7 +87,7 @@ class Switchboard:
         with self._lock:
             self._calls[call.request.id] = call
             call.model.waiting += 1
-        self._start(lambda: self._work(call))
+        threading.Thread(target=self._work, args=[call], daemon=True).start()
 
     def _work(self, call: _Call) -> None:
         try:

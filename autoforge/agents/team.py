@@ -10,7 +10,7 @@ from autoforge.agents.backends.hosted import Hosted
 from autoforge.agents.backends.mailbox import Replay
 from autoforge.agents.ledger import Charge, Ledger, most_usage
 from autoforge.agents.model import Model
-from autoforge.agents.options import ModelOptions
+from autoforge.agents.options import Ablation, Mechanisms, ModelOptions
 from autoforge.agents.prices import price_of
 from autoforge.agents.templating import Templates
 from autoforge.errors import UsageError, suggest
@@ -21,8 +21,9 @@ PROBE_TOKENS = 16
 
 
 class Team:
-    def __init__(self, models: Sequence[Model], ledger: Ledger, templates: Templates) -> None:
-        self.models, self.ledger, self.templates = models, ledger, templates
+    def __init__(self, models: Sequence[Model], options: ModelOptions) -> None:
+        self.models, self.ledger, self.templates = models, Ledger(options), Templates(options.prompts)
+        self.mechanisms = options.mechanisms if isinstance(options, Ablation) else Mechanisms()
         self.unstored: list[Entry] = []  # the probes, which come before any store is open
 
     @classmethod
@@ -30,7 +31,6 @@ class Team:
         """Raises for any mistake that would keep a model from working, a refused key and an unknown model included."""
         for name in options.prices.keys() - set(llm):
             raise UsageError(f"a price is given for '{name}', which is no --llm of this run. {suggest(name, llm)}")
-        ledger, templates = Ledger(options), Templates(options.prompts)
         backends = {written: open_backend(written) for written in llm}
         if len(backends) > 1 and any(isinstance(backend, Replay) for backend in backends.values()):
             raise UsageError("a replay follows its recording, so it takes no other --llm beside it.")
@@ -41,7 +41,7 @@ class Team:
                     f"--max-cost can't be kept, because the price of {model.name} is unknown. Give it with --price "
                     "IN,OUT, in dollars for a million tokens, or cap the tokens with --max-tokens."
                 )
-        team = cls(models, ledger, templates)
+        team = cls(models, options)
         for model in models:
             if isinstance(model.backend, Hosted):
                 team._probe(model, model.backend)

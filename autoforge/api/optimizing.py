@@ -5,16 +5,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from autoforge.agents.options import Mechanisms, ModelOptions
-from autoforge.api.searching import Search, combine, open_search, starting_kernels
+from autoforge.agents.options import ModelOptions
+from autoforge.api.searching import Search, combine, open_search
 from autoforge.api.session import OnProgress, Options
-from autoforge.api.staffing import assemble_team, kernels_to_build_on
+from autoforge.api.staffing import assemble_team, kernels_to_build_on, without_screened_out
 from autoforge.budget import Budget, parse_duration
 from autoforge.errors import UsageError
+from autoforge.kernel import Kernel
 from autoforge.results import Interrupted, Outcome
 from autoforge.sources import PathLike
-from autoforge.store.reader import locate, read_history, read_journal
+from autoforge.store.reader import History, locate, read_history, read_journal
 from autoforge.task.load import load_task
+from autoforge.task.model import Task
 
 if TYPE_CHECKING:
     from autoforge.agents.team import Team
@@ -29,7 +31,6 @@ def optimize(
     model_options: ModelOptions | None = None,
     options: Options | None = None,
     on_progress: OnProgress | None = None,
-    _mechanisms: Mechanisms | None = None,
 ) -> Outcome:
     """Search for each workload's fastest correct kernel and config, and time it beside the baselines.
 
@@ -40,7 +41,7 @@ def optimize(
     store, plans = locate(options.store), []
     for task in map(load_task, list(tasks) if isinstance(tasks, Sequence) and not isinstance(tasks, str) else [tasks]):
         history = read_history(store, task.name)
-        plans.append((task, history, (kernels_to_build_on if llm else starting_kernels)(task, history, seeds)))
+        plans.append((task, history, _candidates(task, history, seeds, bool(llm))))
     if not plans:
         raise UsageError("name at least one task.")
     team = assemble_team(llm, model_options, [task for task, _, _ in plans]) if llm else None
@@ -55,14 +56,27 @@ def optimize(
             with open_search("optimize", task, history, kernels, options, share, on_progress) as search:
                 if team:
                     team.allow((done + 1) / len(plans))
-                outcomes.append(_evolve(search, team, _mechanisms) if team else search.run())
+                outcomes.append(_evolve(search, team, history) if team else search.run())
         except Interrupted as stop:
             outcomes += filter(None, [stop.outcome])
             raise Interrupted(replace(so_far(), interrupted=True) if outcomes else None) from None
     return so_far()
 
 
-def _evolve(search: Search, team: "Team", mechanisms: Mechanisms | None) -> Outcome:
+def _candidates(task: Task, history: History, seeds: bool, has_models: bool) -> list[Kernel]:
+    kernels = kernels_to_build_on(task, history, seeds)
+    if not kernels and not has_models:
+        has_seeds = task.seeds or task.bundled_seeds
+        remedy = "Leave out --no-seeds" if has_seeds else f"List a kernel file under `seeds` in {task.path}"
+        raise UsageError(
+            f"{task.name} has no kernel to start from. {remedy}, give one to `autoforge tune TASK KERNEL`, "
+            "or have a model write one with --llm BACKEND/MODEL."
+        )
+    worthy = without_screened_out(kernels, task, history)
+    return worthy if worthy or has_models else kernels  # whose faults are then the run's result
+
+
+def _evolve(search: Search, team: "Team", history: History) -> Outcome:
     from autoforge.agents.proposer import Agents, Setting  # only a run with models needs these
 
     session = search.session
@@ -72,11 +86,12 @@ def _evolve(search: Search, team: "Team", mechanisms: Mechanisms | None) -> Outc
         environment=session.ready.environment,
         workloads=session.workloads,
         journal=read_journal(locate(session.options.store), session.task.name),
+        stored=history.kernels,
         note=session.writer.note,
         seconds_left=lambda: session.budget.left,
         tuner=search.tuner,
     )
-    with contextlib.closing(Agents(team, setting, mechanisms)) as agents:
+    with contextlib.closing(Agents(team, setting)) as agents:
         outcome = search.run(agents, agents.awaiting)
         agents.finish()
     return outcome

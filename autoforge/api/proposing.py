@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from autoforge.agents.options import ModelOptions
 from autoforge.agents.proposer import Agents, Setting
+from autoforge.agents.team import Team
 from autoforge.api.history import counting
 from autoforge.api.session import OnProgress, Options, Session, open_session
 from autoforge.api.staffing import assemble_team, kernels_to_build_on, timed_environment
@@ -26,9 +27,10 @@ from autoforge.task.model import Task
 
 @dataclass(frozen=True)
 class Proposal(Outcome):
-    """Of `propose`. It is `ok` if a kernel was queued, and has no `results`, since nothing is timed."""
+    """Of `propose`. It is `ok` if a kernel was queued or a prompt waits. It has no `results`, as nothing is timed."""
 
-    queued: list[str] = field(default_factory=list)  # the ids of this run's kernels that nothing speaks against
+    queued: list[str] = field(default_factory=list)  # the ids of the new kernels that nothing speaks against
+    waiting: int = 0  # prompts in mailboxes, whose replies the next run takes up
 
 
 def propose(
@@ -44,7 +46,8 @@ def propose(
 ) -> Proposal:
     """Ask for `count` kernels, with repairs for those that fail. The prompts have the times of the last GPU run.
 
-    The budget bounds the wait for models. A kernel that has been written is screened, however long that takes.
+    The budget bounds the wait for models. A kernel that has been written is screened, however long that takes. A run
+    that finds prompts waiting in its mailbox finishes the count of the run that left them.
     """
     if count < 1:
         raise UsageError(f"--count must be at least 1, and {count} is not.")
@@ -61,15 +64,16 @@ def propose(
             environment=environment,
             workloads=session.workloads,
             journal=read_journal(store, loaded.name),
+            stored=history.kernels,
             note=session.writer.note,
             seconds_left=lambda: allowed.left,
             recorded=recorded,
             count=count,
         )
         with contextlib.closing(Agents(team, setting)) as agents:
-            session.models, session.summarize = team.uses, lambda: _summarize(session, agents)
+            session.models, session.summarize = team.uses, lambda: _summarize(session, agents, team)
             _screen(session, agents)
-        return _summarize(session, agents)
+        return _summarize(session, agents, team)
 
 
 @contextlib.contextmanager
@@ -111,11 +115,12 @@ def _screen(session: Session, agents: Agents) -> None:
             del climbing[answer.job]
 
 
-def _summarize(session: Session, agents: Agents) -> Proposal:
-    queued = [each.kernel for each in agents.exchanges if each.kernel and each.appraisal and not each.fault]
-    problems = (each.fault or (each.attempt and each.attempt.problem) for each in reversed(agents.exchanges))
+def _summarize(session: Session, agents: Agents, team: Team) -> Proposal:
+    batch, waiting = agents.batch(), sum(model.waiting for model in team.models if model.mailbox)
+    queued = [each.kernel for each in batch if each.kernel and each.appraisal and not each.fault]
+    problems = (each.fault or (each.attempt and each.attempt.problem) for each in reversed(batch))
     last = next(filter(None, problems), None)
     reason = "no kernel was queued" + (f". The last failed: {last}" if last else "")
-    outcome = session.outcome(Verdict() if queued else Verdict("rejected", None, reason), [])
+    outcome = session.outcome(Verdict() if queued or waiting else Verdict("rejected", None, reason), [])
     notes = [f"Queued for the next `optimize`: {', '.join(queued)}."] if queued else []
-    return Proposal(**vars(replace(outcome, timed=False, notes=outcome.notes + notes)), queued=queued)
+    return Proposal(**vars(replace(outcome, timed=False, notes=outcome.notes + notes)), queued=queued, waiting=waiting)

@@ -64,7 +64,7 @@ class Tools:
         return Prompts(Templates(), loaded, timed_environment(history, loaded) or here).system
 
     def archive(self, task: str) -> Json:
-        """The task's kernels with their status, each workload's winner and rivals, the archive's cells, and failures."""
+        """The task's kernels with their status, each workload's winner and rivals, the cells, and the failures."""
         summary = show(task, store=self._store).to_json()
         for kernel in summary["kernels"]:
             del kernel["source"]  # `kernel` has it, and all of them would crowd an agent's context
@@ -97,8 +97,8 @@ class Tools:
             return checking.check(loaded.path, path, config=config, options=options).to_json()
 
     def submit(self, task: str, source: str, change: str = "", parents: list[str] | None = None) -> Json:
-        """Screen the text of a kernel file and keep it, for the next `autoforge optimize` to tune and time. `change` says
-        in a sentence what is new in it, and `parents` are the stored kernels that it was made from."""
+        """Screen the text of a kernel file and keep it, for the next `autoforge optimize` to tune and time. `change`
+        says in a sentence what is new in it, and `parents` are the stored kernels that it was made from."""
         with self._device:
             loaded, history = self._load(task)
             stored = show(loaded.path, store=self._store).kernels

@@ -24,7 +24,7 @@ from autoforge.cli.common import (
 from autoforge.errors import UsageError
 
 if TYPE_CHECKING:
-    from autoforge.agents.options import ModelOptions
+    from autoforge import ModelOptions
 
 app = typer.Typer()
 
@@ -57,7 +57,7 @@ def optimize(
     profile: Profile = False,
     as_json: Json = False,
 ) -> int:
-    """Find each workload's fastest kernel and config. With --llm, models write new kernels. Run again, it carries on."""
+    """Find each workload's fastest kernel and config. With --llm, models write kernels. Run again, it carries on."""
     options = options_of(store, target, timeout, warm_l2, require_sandbox, profile)
     models = _model_options(llm or [], max_cost, max_tokens, max_calls, price or [], prompts)
     return run_and_print(
@@ -95,12 +95,10 @@ def propose(
     as_json: Json = False,
 ) -> int:
     """Have models write kernels, screen them with no GPU, and queue them for the next optimize."""
-    from autoforge.api import proposing
-
     options = autoforge.Options(store=store, target=target, timeout=timeout, require_sandbox=require_sandbox)
     models = _model_options(llm or [], max_cost, max_tokens, max_calls, price or [], prompts)
     return run_and_print(
-        lambda view: proposing.propose(
+        lambda view: autoforge.propose(
             task,
             llm=llm or [],
             count=count,
@@ -135,10 +133,10 @@ def _model_options(
     prices: list[str],
     prompts: str | None,
 ) -> "ModelOptions":
-    from autoforge.agents.options import ModelOptions
-
     known = dict(_price(written, llm) for written in prices)
-    return ModelOptions(max_cost=max_cost, max_tokens=max_tokens, max_calls=max_calls, prices=known, prompts=prompts)
+    return autoforge.ModelOptions(
+        max_cost=max_cost, max_tokens=max_tokens, max_calls=max_calls, prices=known, prompts=prompts
+    )
 
 
 def _price(written: str, llm: list[str]) -> tuple[str, tuple[float, float]]:

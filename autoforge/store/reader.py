@@ -87,10 +87,11 @@ def read_tasks(path: Path) -> list[StoredTask]:
     return [StoredTask(name, Path(task_path), kernels, results) for name, task_path, kernels, results in rows]
 
 
+# A store travels between machines whose clocks may disagree, so what builds on earlier rows is read in rows' order.
 _KERNELS = """
     SELECT kernels.id, source, imports, origin, trusted, path, pythonpath, parents
     FROM runs JOIN entries ON entries.run = runs.id JOIN kernels ON kernels.id = entries.kernel
-    WHERE task = :task ORDER BY started, entries.rowid
+    WHERE task = :task ORDER BY entries.rowid
 """
 _RESULTS = """
     SELECT kind, record, definition, environment, timeout FROM runs JOIN results ON results.run = runs.id
@@ -98,7 +99,7 @@ _RESULTS = """
 """
 _JOURNAL = """
     SELECT kind, record FROM runs JOIN journal ON journal.run = runs.id
-    WHERE task = :task OR kind IN ('lesson', 'appraisal') ORDER BY started, number
+    WHERE task = :task OR kind IN ('lesson', 'appraisal') ORDER BY journal.rowid
 """
 _TASKS = """
     SELECT task,
