@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 from autoforge.budget import Budget
 from autoforge.jobs import ClimbJob, Evaluator, Job, TrialJob
 from autoforge.records import Record
+from autoforge.search.dispatch import boundary_trials
 from autoforge.search.proposer import Candidate, Proposer
 from autoforge.search.standings import Standings
+from autoforge.search.sweeps import neighbours
 from autoforge.task.model import Workload
 
 FIRST_FINALS_SECONDS = 120.0  # then at twice the time, and so on, so that a long run always has recent winners
@@ -43,12 +45,14 @@ class Loop:
         """Search and hold finals in turns, until the budget ends. True if there was nothing left to try."""
         budget = self.budget
         self._unseen = list(self.workloads) if self.timed and self.standings.with_peers else []
-        reserve = min(7 + 3 * len(self.workloads), budget.seconds / 3) if self.timed else 0.0
+        finals = 7 + 3 * len(self.workloads) + len(neighbours(self.workloads))
+        reserve = min(finals, budget.seconds / 3) if self.timed else 0.0
         stop = FIRST_FINALS_SECONDS
         while True:
             exhausted = self._search(until=min(stop, budget.seconds - min(reserve, budget.left * 0.6)))
             began = budget.elapsed
             self._finals()
+            self._measure_boundaries()
             if exhausted or budget.left < (max(0.05 * budget.seconds, 2.0) if self.timed else TICK_SECONDS):
                 return exhausted
             reserve, stop = max(budget.elapsed - began, reserve / 2), 2 * budget.elapsed
@@ -80,6 +84,16 @@ class Loop:
         while self.budget.elapsed < deadline and (climbs := standings.climbs(self.workloads)):
             self._perform(climbs, deadline, "checking the winners")
 
+    def _measure_boundaries(self) -> None:
+        """A winner that proves wrong between two workloads falls, and its place is filled at once."""
+        asked: list[Job] = []
+        while self.budget.left > 0 and (trials := [job for job in boundary_trials(self.standings) if job not in asked]):
+            asked += trials
+            winners = [winner.variant for winner in map(self.standings.winner, self.workloads) if winner]
+            self._perform(trials, self.budget.seconds, "measuring the boundaries")
+            if not all(map(self.standings.archive.is_sound, winners)):
+                self._finals()
+
     def _candidates(self) -> dict[int, Candidate]:
         return {number: flight.candidate for number, flight in self._flights.items() if flight.candidate}
 
@@ -95,8 +109,10 @@ class Loop:
 
     def _job(self, candidate: Candidate) -> Job:
         if candidate.config is None:
-            return ClimbJob(candidate.kernel, {}, self.standings.archive.task.region())
-        return TrialJob(candidate.kernel, candidate.config, candidate.workloads)
+            # A model's kernel is often wrong, so no trial is spent on one before its verdict.
+            announces = self.timed and candidate.kernel.origin != "model"
+            return ClimbJob(candidate.kernel, {}, self.standings.archive.task.region(), announces=announces)
+        return TrialJob(candidate.kernel, candidate.config, candidate.workloads, is_patient=candidate.essential)
 
     def _submit(self, job: Job, flight: _Flight) -> int:
         self._flights[number := self.harness.submit(job)] = flight
@@ -123,9 +139,17 @@ class Loop:
             if answer.record:
                 self.keep(answer.record)
                 flight.records.append(answer.record)
-                continue
-            del self._flights[answer.job]
-            self._looking.discard(answer.job)
-            if flight.proposer and flight.candidate:
-                flight.proposer.tell(flight.candidate.id, flight.records)
+            elif answer.interface and flight.candidate:
+                self.standings.archive.describe(flight.candidate.kernel.id, answer.interface)
+            else:
+                self._land(answer.job)
         self.tick(phase)
+
+    def _land(self, number: int) -> None:
+        flight = self._flights.pop(number)
+        self._looking.discard(number)
+        if flight.proposer and (candidate := flight.candidate):
+            flight.proposer.tell(candidate.id, flight.records)
+            if self.standings.archive.fatal_fault(candidate.kernel.id):
+                trials = {n: each for n, each in self._candidates().items() if each.config is not None}
+                self._call_off([n for n, each in trials.items() if each.kernel is candidate.kernel])

@@ -19,6 +19,11 @@ def is_launch_key(name: str) -> bool:
     return "." in name
 
 
+def is_tile_key(name: str) -> bool:
+    """Whether it is a launch key that the kernel's own code sees, and a launcher may therefore rely on."""
+    return is_launch_key(name) and not name.endswith((".num_warps", ".num_stages", ".num_ctas", ".maxnreg"))
+
+
 @dataclass(frozen=True)
 class Gpu:
     """The card that kernels are compiled for. A kernel's `serves` receives it."""
@@ -106,6 +111,14 @@ class Interface:
     has_backward: bool = False
     own: Config = field(default_factory=dict)  # what the launch keys are when they are left alone, at one workload
     listed: tuple[Config, ...] = ()  # by `@triton.autotune`, each with the keys of one kernel
+
+    def unlisted(self, config: Config) -> Config:
+        """The launch keys that a config sets to a value which the code around the launch has never met."""
+        return {
+            key: value
+            for key, value in config.items()
+            if is_tile_key(key) and value not in (None, self.own.get(key), *(each.get(key) for each in self.listed))
+        }
 
 
 @dataclass(frozen=True)

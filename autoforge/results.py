@@ -36,12 +36,23 @@ class Result:
     peer_notes: dict[str, str] = field(default_factory=dict)
     yardsticks: list[str] = field(default_factory=list)
     default_us: float | None = None
+    is_default: bool = False  # nothing beat what the kernel does untuned
     leader_us: float | None = None  # the fastest trial, which may be waiting for its race or its climb
     tflops: float | None = None
     gb_per_s: float | None = None
     launches: list[dict[str, Any]] = field(default_factory=list)
     profile: dict[str, Any] | None = None
     reason: str | None = None  # why there is no winner
+
+
+@dataclass(frozen=True)
+class Boundary:
+    """The nearest two sizes along a dim that were measured, and have different winners."""
+
+    task: str
+    dim: str
+    below: dict[str, Any]
+    above: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -87,6 +98,7 @@ class Outcome(_Json):
     seed: int | None = None
     tolerance_used: float | None = None  # by the worst result that passed, where 1 is the limit
     seconds: float = 0.0
+    boundaries: list[Boundary] = field(default_factory=list)
     exhausted: bool = False
     interrupted: bool = False
     models: list[ModelUse] = field(default_factory=list)
@@ -126,6 +138,15 @@ class Cell:
 
 
 @dataclass(frozen=True)
+class Card:
+    """A task's winners on one GPU model, with the compiler that last ran there."""
+
+    device: str
+    triton: str
+    results: list[Result]
+
+
+@dataclass(frozen=True)
 class TaskSummary(_Json):
     """Of `show TASK`, for the environment that last ran it, with a GPU if any did."""
 
@@ -140,6 +161,8 @@ class TaskSummary(_Json):
     cells: list[Cell]
     failures: list[Failure]
     void_results: int  # kept only as hints
+    boundaries: list[Boundary] = field(default_factory=list)
+    cards: list[Card] = field(default_factory=list)  # every GPU model that has timed it
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from autoforge.kernel import Kernel
 from autoforge.records import TIMED_OUT, Config, Environment, Record, Trial, judged
+from autoforge.sources import canonical
 from autoforge.store.reader import History, Stored
 from autoforge.task.model import Task
 
-HINTS_PER_WORKLOAD = 4
+HINTS_OF_A_KIND = 4
+
+
+class _Setting(NamedTuple):
+    definition: str
+    environment: Environment
+    kernel: str
 
 
 def read_seeds(task: Task) -> list[Kernel]:
@@ -34,18 +42,53 @@ def counting(history: History, task: Task, environment: Environment, timeout: fl
     return [stored.record for stored in here if stored.timeout == longest or not _timed_out(stored.record)]
 
 
-def hints(history: History) -> dict[str, list[Config]]:
-    """Each workload's fastest configs, from any card, compiler or version of the task and its kernels."""
-    fastest: dict[str, dict[tuple[str, str, str], tuple[float, Config]]] = defaultdict(dict)
+def hints(history: History, task: Task, environment: Environment) -> dict[str, list[Config]]:
+    """For each workload, configs that did well where the results no longer count, or never did.
+
+    First come this card's leaders from before the latest change of compiler, task or kernel. Then come the winners
+    of other cards and of earlier settings, the latest first, and then those of other sizes.
+    """
+    timed: dict[tuple[str, _Setting], list[tuple[float, Config]]] = defaultdict(list)
     for stored in history.results:
         if isinstance(trial := stored.record, Trial) and trial.timing:
-            setting = stored.definition, stored.environment.key, trial.variant.kernel
-            best = fastest[trial.workload].get(setting)
-            if best is None or trial.timing.us < best[0]:
-                fastest[trial.workload][setting] = trial.timing.us, trial.variant.config
-    return {
-        key: [config for _, config in reversed(best.values())][:HINTS_PER_WORKLOAD] for key, best in fastest.items()
-    }
+            setting = _Setting(stored.definition, stored.environment, trial.variant.kernel)
+            timed[trial.workload, setting].append((trial.timing.us, trial.variant.config))
+    leaders = {key: [config for _, config in sorted(each, key=lambda pair: pair[0])] for key, each in timed.items()}
+    latest_first = list(reversed(leaders))
+
+    def for_workload(key: str) -> list[Config]:
+        here = [each for each in latest_first if each[0] == key]
+        outdated = [(key, s) for _, s in here if (s.definition, s.environment.key) != (task.key, environment.key)]
+        own = [each for each in outdated or here if each[1].environment.device == environment.device]
+        elsewhere = [each for each in latest_first if each[0] != key]
+        configs = [
+            *(leaders[own[0]][:HINTS_OF_A_KIND] if own else ()),
+            *(leaders[each][0] for kind in (here, elsewhere) for each in kind[:HINTS_OF_A_KIND]),
+        ]
+        return list({canonical(config): config for config in configs}.values())
+
+    return {workload.key: for_workload(workload.key) for workload in task.workloads}
+
+
+def why_none_count(history: History, task: Task, environment: Environment, kernels: Iterable[Kernel]) -> str | None:
+    """Why a run starts afresh although the store holds timings of the task."""
+    timed = [stored for stored in history.results if isinstance(stored.record, Trial) and stored.record.timing]
+    ids = {kernel.id for kernel in kernels}
+
+    def differences(stored: Stored) -> list[str]:
+        theirs = stored.environment
+        found = {
+            f"they were taken on {theirs.device}": theirs.device != environment.device,
+            f"they were taken with Triton {theirs.triton}": theirs.triton != environment.triton,
+            f"they were taken with torch {theirs.torch}": theirs.torch != environment.torch,
+            f"they were taken with a {'warm' if theirs.warm_l2 else 'cold'} L2": theirs.warm_l2 != environment.warm_l2,
+            "the task has changed since": stored.definition != task.key,
+            "they are of other kernel code": any(variant.kernel not in ids for variant, _ in judged(stored.record)),
+        }
+        return [cause for cause, holds in found.items() if holds]
+
+    causes = min(map(differences, reversed(timed)), key=len, default=[])
+    return f"The stored timings serve only as hints, since {' and '.join(causes)}." if causes else None
 
 
 def _rules_out(stored: Stored, environment: Environment) -> bool:

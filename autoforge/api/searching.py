@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from autoforge.api.history import counting, current_kernels, hints, read_seeds
+from autoforge.api.history import counting, current_kernels, hints, read_seeds, why_none_count
 from autoforge.api.session import OnProgress, Options, Session, open_session
-from autoforge.api.summaries import failures_of
+from autoforge.api.summaries import boundaries_of, failures_of
 from autoforge.budget import Budget, parse_duration
 from autoforge.errors import UsageError
 from autoforge.jobs import Ready
@@ -16,6 +16,8 @@ from autoforge.records import Verdict
 from autoforge.results import Outcome
 from autoforge.search.archive import Archive
 from autoforge.search.proposer import Newcomers, Proposer
+from autoforge.search.safety import left_alone
+from autoforge.search.single import SingleStandings
 from autoforge.search.standings import Standings
 from autoforge.store.reader import History
 from autoforge.task.model import Task
@@ -28,7 +30,10 @@ class Search:
         from autoforge.search.tuner import Tuner  # Optuna is slow to import
 
         self.session, self.archive = session, session.standings.archive
-        self.tuner = Tuner(self.archive, session.workloads, hints(history))
+        task, environment = session.task, session.ready.environment
+        single = isinstance(session.standings, SingleStandings)
+        self.tuner = Tuner(self.archive, session.workloads, hints(history, task, environment), single=single)
+        self._missed = environment.timed and why_none_count(history, task, environment, self.archive.kernels.values())
         session.summarize = lambda: _summarize(session)
 
     def run(self, proposer: Proposer | None = None, awaiting: Callable[[], bool] = lambda: False) -> Outcome:
@@ -50,7 +55,8 @@ class Search:
         is_overrun = session.budget.elapsed > 1.1 * session.budget.seconds
         if session.options.profile:
             session.read_counters()
-        outcome = replace(_summarize(session), exhausted=exhausted)
+        outcome = replace(_summarize(session), exhausted=exhausted, boundaries=boundaries_of(session.standings))
+        outcome.notes.extend([*([self._missed] if self._missed else []), *left_alone(self.archive)])
         if is_overrun:
             outcome.notes.append(
                 "The budget was too short to check one kernel, so the run went on until that was done."
@@ -70,10 +76,13 @@ def open_search(
     budget: Budget,
     on_progress: OnProgress | None,
     with_peers: bool = True,
+    single: bool = False,
 ) -> Iterator[Search]:
     def standings_for(ready: Ready) -> Standings:
         records = counting(history, task, ready.environment, parse_duration(options.timeout))
-        standings = Standings(Archive(task, kernels, records), with_peers, beside_default=command == "tune")
+        standings = (SingleStandings if single else Standings)(
+            Archive(task, kernels, records), with_peers, beside_default=command == "tune"
+        )
         winners = {winner.variant.kernel for workload in task.workloads if (winner := standings.winner(workload))}
         if command == "tune" and winners:
             standings.archive.kernels = {
@@ -117,6 +126,7 @@ def combine(outcomes: list[Outcome], budget: Budget) -> Outcome:
         next((outcome for outcome in outcomes if not outcome.ok), outcomes[0]),
         results=[result for outcome in outcomes for result in outcome.results],
         candidates={status: sum(each.candidates[status] for each in outcomes) for status in outcomes[0].candidates},
+        boundaries=[boundary for outcome in outcomes for boundary in outcome.boundaries],
         failures=[failure for outcome in outcomes for failure in outcome.failures],
         notes=list(dict.fromkeys(note for outcome in outcomes for note in outcome.notes)),
         seconds=round(budget.elapsed, 1),

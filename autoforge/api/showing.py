@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import overload
 
 from autoforge.api.history import counting, current_kernels, read_seeds
-from autoforge.api.summaries import failures_of, result_of
+from autoforge.api.summaries import boundaries_of, failures_of, result_of
 from autoforge.kernel import Kernel
-from autoforge.records import Verdict
-from autoforge.results import Cell, KernelSummary, StoreSummary, TaskEntry, TaskSummary
+from autoforge.records import Environment, Verdict
+from autoforge.results import Card, Cell, KernelSummary, StoreSummary, TaskEntry, TaskSummary
 from autoforge.search.archive import Archive
 from autoforge.search.standings import Standings
 from autoforge.sources import PathLike
@@ -74,7 +74,20 @@ def _one_task(where: PathLike, store: Path) -> TaskSummary:
         ],
         failures=failures_of(records),
         void_results=len(history.results) - len(records),
+        boundaries=boundaries_of(standings),
+        cards=[
+            _card(
+                each,
+                standings if each == environment else Standings(Archive(task, kernels, counting(history, task, each))),
+            )
+            for each in {each.device: each for each in environments if each.timed}.values()
+        ],
     )
+
+
+def _card(environment: Environment, standings: Standings) -> Card:
+    results = [result_of(standings, w, standings.winner(w)) for w in standings.archive.task.workloads]
+    return Card(environment.device, environment.triton, results)
 
 
 def _kernel(archive: Archive, key: str, stored: Kernel, configs_tried: int) -> KernelSummary:

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 
 from autoforge.records import Climb, Counters, Launch, Peer, Race, Record, Roofline, Timing, Variant, Verdict
-from autoforge.results import Failure, Result
+from autoforge.results import Boundary, Failure, Result
+from autoforge.search.dispatch import boundaries
 from autoforge.search.profile import launch_shares, profile_of
 from autoforge.search.standings import Standing, Standings
 from autoforge.task.model import Workload
@@ -29,7 +30,7 @@ def result_of(standings: Standings, workload: Workload, winner: Standing | None,
     result = replace(result, kernel=variant.kernel, kernel_name=name, config=variant.config, launches=launches)
     if (timing := winner.timing) is None:
         return result
-    default, race, values = archive.default(variant.kernel), winner.race, workload.size.values
+    default, race, values = standings.default(variant.kernel, workload), winner.race, workload.size.values
     if race and race.roofline:
         result = _with_profile(result, timing, built, race.roofline, archive.counters.get((variant.key, workload.key)))
     raced = [entrant.timing for entrant in (race.entrants if race else ()) if entrant.variant == default]
@@ -43,10 +44,18 @@ def result_of(standings: Standings, workload: Workload, winner: Standing | None,
         interleaved=race is not None and (not result.peers or race.rivals_key == task.rivals_key),
         card_was_shared=bool(race and race.card_was_shared),
         speedup=round(result.baseline_us / timing.us, 3) if result.baseline_us and timing.us else None,
+        is_default=variant == default,
         default_us=default_timing.us if default_timing else None,
         tflops=round(task.flops.value(values) / timing.us / 1e6, 1) if task.flops and timing.us else None,
         gb_per_s=round(task.bytes.value(values) / timing.us / 1e3, 1) if task.bytes and timing.us else None,
     )
+
+
+def boundaries_of(standings: Standings) -> list[Boundary]:
+    return [
+        Boundary(standings.archive.task.name, each.gap.dim, each.gap.low.written, each.gap.high.written)
+        for each in boundaries(standings)
+    ]
 
 
 def tally(records: Iterable[Record]) -> dict[str, int]:

@@ -18,10 +18,14 @@ def tune(
     *,
     budget: str | float = "1m",
     baselines: bool = False,
+    single: bool = False,
     options: Options | None = None,
     on_progress: OnProgress | None = None,
 ) -> Outcome:
-    """Search the configs of one kernel file, or of the best known kernels, beside the default config."""
+    """Search the configs of one kernel file, or of the best known kernels, beside the default config.
+
+    With `single`, one config serves every workload.
+    """
     options, allowed = options or Options(), Budget(parse_duration(budget))
     store, loaded = locate(options.store), load_task(task)
     history = read_history(store, loaded.name)
@@ -29,6 +33,6 @@ def tune(
         kernels = starting_kernels(loaded, history, seeds=True)
     else:
         kernels = [Kernel.read(Path(kernel).expanduser(), loaded.pythonpath, origin="user", trusted=True)]
-    with open_search("tune", loaded, history, kernels, options, allowed, on_progress, baselines) as search:
+    with open_search("tune", loaded, history, kernels, options, allowed, on_progress, baselines, single) as search:
         outcome = search.run()
     return combine([outcome], allowed)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from rich.console import Console
 
 from autoforge.cli.tables import (
+    cards_table,
     comparison,
     launches_table,
     micros,
@@ -19,7 +20,7 @@ from autoforge.cli.tables import (
     workload_name,
 )
 from autoforge.errors import counted
-from autoforge.results import Diagnosis, Failure, Outcome, Result, StoreSummary, TaskSummary
+from autoforge.results import Boundary, Diagnosis, Failure, Outcome, Result, StoreSummary, TaskSummary
 
 SHOWN_FAILURES = 5
 _STYLES = {"passed": "green", "rejected": "red", "unchecked": "yellow"}
@@ -44,11 +45,20 @@ class _Page:
         if gains:
             over = "the fastest baseline" if any(result.baseline for result in results) else "the default config"
             self.line(f"Speed-up over {over}, as a geometric mean: {statistics.geometric_mean(gains):.2f}x", "bold")
+        if kept := sum(result.is_default for result in results if not result.baseline):
+            where = "" if kept == len(results) else f" at {kept} of {len(results)} workloads"
+            self.line(f"Keep what you have{where}: no config was faster beyond the noise.")
         if any(name in result.peers for result in results for name in result.yardsticks):
             self.line("* A yardstick does other work, and is never the baseline.")
         for result in results:
             for note in _notes_on(result):
                 self.line(f"{workload_name(result)}: {note}")
+
+    def boundaries(self, boundaries: Sequence[Boundary]) -> None:
+        for each in boundaries:
+            rest = pairs({name: value for name, value in each.below.items() if name != each.dim})
+            between = f"between {each.dim}={each.below.get(each.dim)} and {each.above.get(each.dim)}"
+            self.line(f"The winner changes {between}" + (f", at {rest}." if rest else "."))
 
     def profile(self, result: Result) -> None:
         if not result.launches:
@@ -82,11 +92,12 @@ def print_outcome(outcome: Outcome, then: str, is_check: bool, profile: bool) ->
         page.line(f"Interrupted. {kept}", "yellow")
     if any(result.kernel or result.leader_us for result in outcome.results):
         page.results(outcome.results, outcome.timed)
+        page.boundaries(outcome.boundaries)
     for result in outcome.results if profile else ():
         page.profile(result)
     if not is_check:
         counts = ", ".join(f"{count:,} {status}" for status, count in outcome.candidates.items() if count)
-        ending = " No config is left to try." if outcome.exhausted and outcome.ok else ""
+        ending = " Nothing more is to be had." if outcome.exhausted and outcome.ok else ""
         page.line(f"Candidates in {outcome.seconds:.0f} s on {outcome.device}: {counts or 'no new ones'}.{ending}")
         page.failures([failure for failure in outcome.failures if failure.reason not in (outcome.reason or "")])
     for note in [*map(spending, outcome.models), *outcome.notes]:
@@ -134,6 +145,9 @@ def _print_task(page: _Page, summary: TaskSummary) -> None:
     page.block(table(["kernel", "file", "origin", "status", "configs", "reason"], rows, right=["configs"]))
     if any(result.kernel for result in summary.results):
         page.results(summary.results, summary.timed)
+        page.boundaries(summary.boundaries)
+    if len(summary.cards) > 1:
+        page.block(cards_table(summary.cards))
     page.line(f"The archive has {counted(len(summary.cells), 'cell')} filled.")
     if summary.void_results:
         page.line(f"{summary.void_results:,} results are from other versions or machines, and serve only as hints.")

@@ -9,7 +9,8 @@ from rich.table import Table
 from rich.text import Text
 
 from autoforge.errors import counted
-from autoforge.results import ModelUse, Result
+from autoforge.records import is_launch_key
+from autoforge.results import Card, ModelUse, Result
 
 
 def text(words: object, style: str = "") -> Text:
@@ -27,7 +28,9 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]], right: Sequ
 
 
 def pairs(values: dict[str, Any] | None) -> str:
-    return " ".join(f"{name}={value if value != '' else repr(value)}" for name, value in (values or {}).items())
+    """A launch key that is None changes nothing, and is left out."""
+    shown = {name: value for name, value in (values or {}).items() if value is not None or not is_launch_key(name)}
+    return " ".join(f"{name}={value if value != '' else repr(value)}" for name, value in shown.items())
 
 
 def micros(us: float | None) -> str:
@@ -79,13 +82,25 @@ def winners_table(results: Sequence[Result], timed: bool) -> Table:
     rows = []
     for result in results:
         kernel = f"{result.kernel_name} {result.kernel}" if result.kernel else "none"
-        row = [workload_name(result, several), kernel, pairs(result.config) if result.kernel else "-"]
+        row = [
+            workload_name(result, several),
+            kernel,
+            (pairs(result.config) or "as launched") if result.kernel else "-",
+        ]
         usage = (
             ", ".join(f"{launch[key]:,}" for launch in result.launches) for key in ("registers", "spills", "shared")
         )
         rows.append(row if timed else [*row, *usage])
     usage_headings = [] if timed else ["registers", "spills", "shared"]
     return table(["workload", "kernel", "config", *usage_headings], rows, right=usage_headings)
+
+
+def cards_table(cards: Sequence[Card]) -> Table:
+    def cell(result: Result) -> str:
+        return f"{micros(result.us)} us  {pairs(result.config)}" if result.us else "-"
+
+    rows = ([workload_name(row[0]), *map(cell, row)] for row in zip(*(card.results for card in cards), strict=True))
+    return table(["workload", *(f"{card.device}, Triton {card.triton}" for card in cards)], rows)
 
 
 def launches_table(launches: Sequence[dict[str, Any]]) -> Table:

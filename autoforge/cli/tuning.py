@@ -29,6 +29,7 @@ def tune(
     kernel: Annotated[str | None, typer.Argument(metavar="[KERNEL]", help="Default: the best known.")] = None,
     budget: Budget = "1m",
     baselines: Annotated[bool, typer.Option("--baselines", help="Time the task's rivals too.")] = False,
+    single: Annotated[bool, typer.Option("--single", help="One config for all the workloads.")] = False,
     store: Store = None,
     target: Target = None,
     timeout: Timeout = "20s",
@@ -41,7 +42,7 @@ def tune(
     options = options_of(store, target, timeout, warm_l2, require_sandbox, profile)
     return run_and_print(
         lambda view: autoforge.tune(
-            task, kernel, budget=budget, baselines=baselines, options=options, on_progress=view
+            task, kernel, budget=budget, baselines=baselines, single=single, options=options, on_progress=view
         ),
         as_json,
         profile,

@@ -3,10 +3,11 @@
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from autoforge.kernel import Kernel
-from autoforge.records import Climb, Counters, Interface, Race, Record, Trial, Variant, Verdict
+from autoforge.records import Climb, Counters, Interface, Race, Record, Trial, Variant, Verdict, judged
 from autoforge.search.behaviour import Behaviour, behaviour_of
 from autoforge.task.model import Region, Task, Workload
 
@@ -26,6 +27,8 @@ class Archive:
         self._defaults: dict[str, Variant] = {}
         self._admissions: dict[str, Climb] = {}
         self._faults: dict[VariantKey, Verdict] = {}
+        self._faulty: dict[str, list[Variant]] = defaultdict(list)  # by kernel
+        self._unsafe: dict[str, dict[str, tuple[Any, Verdict]]] = {}  # by kernel, until it is next needed anew
         self._whole = task.region()
         for record in records:
             self.add(record)
@@ -33,8 +36,8 @@ class Archive:
     def add(self, record: Record) -> None:
         if isinstance(record, Race):
             self.races[record.workload].append(record)
-            for entrant in record.entrants:
-                self._note(entrant.variant, entrant.verdict)
+            for variant, verdict in judged(record):
+                self._note(variant, verdict)
         elif isinstance(record, Counters):
             self.counters[record.variant.key, record.workload] = record
         elif self._counts(record):
@@ -57,6 +60,25 @@ class Archive:
     def default(self, kernel: str) -> Variant | None:
         return self._defaults.get(kernel)
 
+    def describe(self, kernel: str, interface: Interface) -> None:
+        """A climb brings this too, but a tuner that has it sooner can start sooner."""
+        self.interfaces[kernel], self._defaults[kernel] = interface, Variant(kernel, interface.default)
+        self._unsafe.pop(kernel, None)
+
+    def fault(self, variant: Variant) -> Verdict | None:
+        return self._faults.get(variant.key)
+
+    def unsafe_keys(self, kernel: str) -> dict[str, tuple[Any, Verdict]]:
+        """The launch keys that made it wrong when they alone were changed, each with the value and the verdict."""
+        if kernel not in self._unsafe and (interface := self.interfaces.get(kernel)):
+            self._unsafe[kernel] = {
+                key: (value, self._faults[variant.key])
+                for variant in reversed(self._faulty[kernel])
+                for key, value in interface.unlisted(variant.config).items()
+                if variant.config == interface.default | {key: value}
+            }
+        return self._unsafe.get(kernel, {})
+
     def fatal_fault(self, kernel: str) -> Verdict | None:
         """A kernel that is wrong as it stands is not tuned. One that merely fails to compile is."""
         default, admission = self.default(kernel), self.admission(kernel)
@@ -78,9 +100,10 @@ class Archive:
 
     def is_sound(self, variant: Variant) -> bool:
         """Whether nothing known speaks against it."""
-        return (
-            variant.kernel in self.kernels and variant.key not in self._faults and not self.fatal_fault(variant.kernel)
-        )
+        if variant.kernel not in self.kernels or variant.key in self._faults or self.fatal_fault(variant.kernel):
+            return False
+        unsafe = self.unsafe_keys(variant.kernel)
+        return not unsafe or unsafe.keys().isdisjoint(self.interfaces[variant.kernel].unlisted(variant.config))
 
     def leaders(self, workload: Workload) -> list[Trial]:
         """The trials that passed, fastest first. With no timings, default configs come first."""
@@ -111,14 +134,22 @@ class Archive:
         # Failing to compile at one size says nothing about the others.
         if verdict.status == "rejected" and verdict.stage != "compile":
             self._faults.setdefault(variant.key, verdict)
+            self._faulty[variant.kernel].append(variant)
+            self._unsafe.pop(variant.kernel, None)
 
     def _add_climb(self, climb: Climb) -> None:
         kernel, interface = climb.variant.kernel, climb.interface
         self.climbs[climb.variant.key].append(climb)
         if interface:
-            self.interfaces[kernel], self._defaults[kernel] = interface, Variant(kernel, interface.default)
+            self.describe(kernel, interface)
         if interface is None or (climb.variant.config == interface.default and _covers(climb.region, self._whole)):
             self._admissions[kernel] = climb
+
+
+def mean_time(times: Sequence[float | None], workloads: Sequence[Workload]) -> float | None:
+    """The geometric mean by weight, or None unless every workload has a time."""
+    logs = [workload.weight * math.log(us) for us, workload in zip(times, workloads, strict=True) if us]
+    return math.exp(sum(logs) / sum(w.weight for w in workloads)) if len(logs) == len(workloads) else None
 
 
 def _covers(region: Region, other: Region) -> bool:

@@ -5,56 +5,71 @@ import random
 from collections.abc import Iterator
 from typing import Any
 
-from autoforge.records import Config, Interface
+from autoforge.records import Config, Interface, is_launch_key
 from autoforge.sources import canonical
+
+Point = tuple[int, ...]
+"""A config, as the place of each parameter's value among its choices."""
+
+MAX_UNORDERED_NEIGHBOURS = 16
 
 
 class Space:
     def __init__(self, interface: Interface) -> None:
         self.default = interface.default
-        self.choices = {name: _ordered(values, interface.default[name]) for name, values in interface.space.items()}
-        self.size = math.prod(map(len, self.choices.values()))
-        self._positions = {name: {canonical(v): at for at, v in enumerate(vs)} for name, vs in self.choices.items()}
+        self.choices = {name: _choices(name, values, self.default[name]) for name, values in interface.space.items()}
+        self.counts = [len(values) for values in self.choices.values()]
+        self.ordered = [_are_numbers(values) for values in self.choices.values()]
+        self.size = math.prod(self.counts)
+        self._places = {name: {canonical(v): at for at, v in enumerate(vs)} for name, vs in self.choices.items()}
+        self._start = self._find(self.default | interface.own, [count // 2 for count in self.counts])
 
-    def is_ordered(self, name: str) -> bool:
-        return _are_numbers(self.choices[name])
+    def config(self, point: Point) -> Config:
+        return self.default | {name: values[at] for (name, values), at in zip(self.choices.items(), point, strict=True)}
 
-    def config(self, positions: dict[str, int]) -> Config:
-        return self.default | {name: self.choices[name][at] for name, at in positions.items()}
-
-    def positions(self, config: Config) -> dict[str, int]:
+    def point(self, config: Config) -> Point:
         """Where a config lies. A parameter that it lacks, or has a foreign value for, is at its default."""
-        return {
-            name: known.get(canonical(config.get(name)), known[canonical(self.default[name])])
-            for name, known in self._positions.items()
-        }
+        return self._find(config, self._start)
 
-    def neighbours(self, config: Config) -> Iterator[Config]:
+    def adopt(self, config: Config) -> Config:
+        """As much of another kernel's config, or an older one, as this space has."""
+        known = {name: value for name, value in config.items() if canonical(value) in self._places.get(name, ())}
+        return self.default | known
+
+    def neighbours(self, point: Point) -> Iterator[Point]:
         """One parameter changed: by a step where it is a number, and to any other value where it is not."""
-        here = self.positions(config)
-        for name, at in here.items():
-            count = len(self.choices[name])
-            for other in (at - 1, at + 1) if self.is_ordered(name) else range(min(count, 16)):
+        for axis, (at, count, is_ordered) in enumerate(zip(point, self.counts, self.ordered, strict=True)):
+            for other in (at - 1, at + 1) if is_ordered else range(min(count, MAX_UNORDERED_NEIGHBOURS)):
                 if other != at and 0 <= other < count:
-                    yield self.config(here | {name: other})
+                    yield (*point[:axis], other, *point[axis + 1 :])
 
-    def shuffled(self, rng: random.Random) -> Iterator[Config]:
-        """Every config once, in a scattered order, in constant memory."""
+    def draw(self, rng: random.Random, near: Point | None = None) -> Point:
+        """Any point, or one that shares about half its values with another."""
+        fresh = tuple(map(rng.randrange, self.counts))
+        return fresh if near is None else tuple(map(rng.choice, zip(fresh, near, strict=True)))
+
+    def shuffled(self, rng: random.Random) -> Iterator[Point]:
+        """Every point once, in a scattered order, in constant memory."""
         step = rng.randrange(self.size) | 1
         while math.gcd(step, self.size) != 1:
             step += 1
         start = rng.randrange(self.size)
-        for count in range(self.size):
-            index, positions = (start + count * step) % self.size, {}
-            for name, values in self.choices.items():
-                index, positions[name] = divmod(index, len(values))
-            yield self.config(positions)
+        for number in range(self.size):
+            index, point = (start + number * step) % self.size, []
+            for count in self.counts:
+                index, at = divmod(index, count)
+                point.append(at)
+            yield tuple(point)
+
+    def _find(self, config: Config, otherwise: Point | list[int]) -> Point:
+        pairs = zip(self._places.items(), otherwise, strict=True)
+        return tuple(places.get(canonical(config[name]), at) if name in config else at for (name, places), at in pairs)
 
 
 def _are_numbers(values: list[Any]) -> bool:
     return all(type(value) in (int, float) for value in values)
 
 
-def _ordered(values: list[Any], default: Any) -> list[Any]:
-    values = list({canonical(value): value for value in [*values, default]}.values())
+def _choices(name: str, values: list[Any], default: Any) -> list[Any]:
+    values = values if is_launch_key(name) else list({canonical(v): v for v in [*values, default]}.values())
     return sorted(values) if _are_numbers(values) else values

@@ -8,8 +8,10 @@ import math
 from dataclasses import dataclass
 
 from autoforge.jobs import ClimbJob, Job, RaceJob
-from autoforge.records import Entrant, Peer, Race, Timing, Variant
+from autoforge.records import Entrant, Peer, Race, Timing, Trial, Variant
 from autoforge.search.archive import Archive, VariantKey
+from autoforge.search.defaults import own_variant
+from autoforge.search.sweeps import SHARED_WITHIN, cover, neighbours
 from autoforge.task.model import Workload
 
 FINALISTS = 4
@@ -26,6 +28,7 @@ class Standings:
     def __init__(self, archive: Archive, with_peers: bool = True, beside_default: bool = False) -> None:
         self.archive, self._task = archive, archive.task
         self.with_peers, self._beside_default = with_peers, beside_default
+        self._swept = {end.key for gap in neighbours(self._task.workloads) for end in (gap.low, gap.high)}
 
     def winner(self, workload: Workload) -> Standing | None:
         champion: Standing | None = None
@@ -46,6 +49,11 @@ class Standings:
         races = [*self.archive.races[workload.key], *filter(None, [race])] if self.with_peers else []
         return next((each.peers for each in reversed(races) if each.rivals_key == self._task.rivals_key), ())
 
+    def default(self, kernel: str, workload: Workload) -> Variant | None:
+        """What the kernel does when nobody tunes it."""
+        own = own_variant(self.archive, kernel, workload) if kernel in self.archive.interfaces else None
+        return own if own and own.key in self.archive.trials[workload.key] else self.archive.default(kernel)
+
     def is_settled(self, workload: Workload) -> bool:
         """Whether it has a winner that was timed beside all that the run is to report."""
         winner = self.winner(workload)
@@ -62,16 +70,18 @@ class Standings:
 
     def races(self, workloads: list[Workload], with_challengers: bool) -> list[Job]:
         jobs: list[Job] = []
+        shared = self._shared() if with_challengers else {}
         for workload in workloads:
             winner, leaders = self.winner(workload), self.archive.leaders(workload)
             if not leaders or leaders[0].timing is None:
                 continue
             challengers = self._challengers(workload, winner) if with_challengers or winner is None else []
             if challengers or (winner and not self.is_settled(workload)):
-                field = [*([winner.variant, *self._defaults(winner, workload)] if winner else []), *challengers]
-                entrants = {variant.key: (self.archive.kernels[variant.kernel], variant.config) for variant in field}
-                peers, us = self.peers(workload), leaders[0].timing.us
-                jobs.append(RaceJob(workload, tuple(entrants.values()), self.with_peers, peers, us))
+                holders = [winner.variant, *self._defaults(winner, workload)] if winner else []
+                if winner and winner.race is None:  # it has won nothing, so what the user has is the one to beat
+                    holders.reverse()
+                first = [shared[workload.key]] if challengers and workload.key in shared else []
+                jobs.append(self._race(workload, [*first, *holders, *challengers], leaders[0].timing.us))
         return jobs
 
     def climbs(self, workloads: list[Workload]) -> list[Job]:
@@ -86,17 +96,38 @@ class Standings:
             for variant, won in claims.values()
         ]
 
+    def _race(self, workload: Workload, field: list[Variant], expected_us: float) -> RaceJob:
+        entrants = {variant.key: (self.archive.kernels[variant.kernel], variant.config) for variant in field}
+        return RaceJob(workload, tuple(entrants.values()), self.with_peers, self.peers(workload), expected_us)
+
+    def _shared(self) -> dict[str, Variant]:
+        """For the workloads of a sweep, a few configs that are nearly the fastest at many of them."""
+        near: dict[str, list[Variant]] = {}
+        for workload in (workload for workload in self._task.workloads if workload.key in self._swept):
+            timed = [(trial.us, trial.variant) for trial in self.archive.leaders(workload) if trial.us]
+            variants = [variant for us, variant in timed if us <= timed[0][0] * SHARED_WITHIN]
+            default = self.default(variants[0].kernel, workload) if variants else None
+            near[workload.key] = [default] if default and default in variants else variants
+        known = {variant.key: variant for variants in near.values() for variant in variants}
+        chosen = cover({key: [variant.key for variant in variants] for key, variants in near.items()})
+        return {key: known[choice] for key, choice in chosen.items()}
+
     def _gain(self, workload: Workload) -> float:
         winner, leader = self.winner(workload), next(iter(self.archive.leaders(workload)), None)
         return winner.timing.us / leader.us if winner and winner.timing and leader and leader.us else math.inf
 
     def _ranking(self, race: Race) -> list[Entrant]:
-        """Fastest first, except that the one to beat yields only to a win beyond the noise."""
+        """Fastest first, except that the one to beat yields only to a win beyond the noise.
+
+        In a sweep, the win must also be worth one more config.
+        """
         finished = [(e, e.timing) for e in race.entrants if e.timing and self.archive.is_sound(e.variant)]
         if not finished:
             return []
         (holder, bar), others = finished[0], sorted(finished[1:], key=lambda pair: pair[1].us)
-        return [*(e for e, timing in others if timing.beats(bar)), holder, *(e for e, t in others if not t.beats(bar))]
+        margin = SHARED_WITHIN if race.workload in self._swept else 1.0
+        ahead = [entrant for entrant, timing in others if timing.beats(bar) and timing.us * margin < bar.us]
+        return [*ahead, holder, *(entrant for entrant, _ in others if entrant not in ahead)]
 
     def _has_passed(self, variant: Variant, workload: Workload) -> bool:
         climb = self.archive.climb_for(variant, workload)
@@ -121,15 +152,19 @@ class Standings:
         """The leading trials that have not raced, unless the winner's own trial was clearly faster."""
         raced = {entrant.variant.key for race in self.archive.races[workload.key] for entrant in race.entrants}
         own = self.archive.trials[workload.key].get(winner.variant.key) if winner else None
+        distinct: dict[object, Trial] = {}  # the same binary can't beat itself
+        for trial in self.archive.leaders(workload):
+            distinct.setdefault(trial.code or trial.variant.key, trial)
         return [
             trial.variant
-            for trial in self.archive.leaders(workload)[:FINALISTS]
+            for trial in list(distinct.values())[:FINALISTS]
             if trial.variant.key not in raced
             and trial is not own
+            and not (own and own.code and own.code == trial.code)
             and not (own and own.timing and trial.timing and own.timing.beats(trial.timing))
         ]
 
     def _defaults(self, winner: Standing, workload: Workload) -> list[Variant]:
-        default = self.archive.default(winner.variant.kernel) if self._beside_default else None
+        default = self.default(winner.variant.kernel, workload) if self._beside_default else None
         trial = self.archive.trials[workload.key].get(default.key) if default else None
         return [default] if default and trial and trial.timing else []

@@ -1,25 +1,23 @@
-"""The Optuna proposer. Optuna suggests; what has been tried, or ruled out, is tracked outside it."""
+"""The proposer of configs. It shares its turns among kernels by their promise, and an explorer searches each."""
 
-import itertools
 import math
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
-import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
+from threadpoolctl import ThreadpoolController
 
 from autoforge.kernel import Kernel
-from autoforge.records import Config, Record, Trial, Variant
-from autoforge.search.archive import Archive, VariantKey
+from autoforge.records import Config, Record
+from autoforge.search.archive import Archive
+from autoforge.search.explorer import Explorer
 from autoforge.search.proposer import Candidate
-from autoforge.search.space import Space
 from autoforge.task.model import Workload
 
-RANDOM_STARTS = 12
-WORKLOADS_PER_CANDIDATE = 8  # one compile usually serves them all
-GIVE_UP_AFTER = 12  # configs that failed, of a kernel with none that passed
-MODEL_MEMORY = 400  # TPE's cost grows with its history
-_FAILED = 1e9
+GIVE_UP_AFTER = 24  # configs, of a kernel with none that passed
+# After so many configs, a kernel goes on only while it is within this factor of the fastest at some workload.
+EARNED_BY = ((12, 1.5), (32, 1.2), (80, 1.08))
+SEEDS_GET = 4  # times as many, since they start with no parent's winners
+INHERITED = 3  # of each parent's leaders
 
 
 class Tuner:
@@ -29,162 +27,76 @@ class Tuner:
         workloads: Sequence[Workload],
         hints: Mapping[str, Sequence[Config]] | None = None,
         seed: int | None = None,
+        single: bool = False,
     ) -> None:
-        """`hints` are configs that did well elsewhere, by workload: on another card, or before an edit."""
-        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        """`hints` are configs that did well elsewhere, by workload. With `single`, one config is to serve them all."""
         self._archive, self._workloads, self._hints = archive, workloads, hints or {}
-        self._random = random.Random(seed)
-        self._searches: dict[str, list[_Search]] = {}
-        self._asked: dict[int, Candidate] = {}
-        self._pending: set[tuple[VariantKey, str]] = set()
+        self._groups = [workloads] if single else [[workload] for workload in workloads]
+        self._random, self._threads = random.Random(seed), ThreadpoolController()
+        self._explorers: dict[str, Explorer] = {}
+        self._asked: dict[int, Explorer] = {}
 
     def ask(self) -> Candidate | None:
-        searches = [search for kernel in self._archive.kernels.values() for search in self._searches_of(kernel)]
-        for search in searches:
-            if self._is_new(search, search.space.default):
-                return self._candidate(search, search.space.default, essential=True)
-        searches = [search for search in searches if not search.exhausted and not self._is_hopeless(search.kernel)]
-        while searches:
-            (search,) = self._random.choices(searches, self._weights(searches))
-            config = next((config for config in search.suggestions() if self._is_new(search, config)), None)
-            if config is not None:
-                return self._candidate(search, config, essential=False)
-            search.exhausted = True
-            searches.remove(search)
+        explorers = [self._explorer(kernel) for kernel in self._archive.kernels.values() if self._is_tunable(kernel)]
+        for explorer in explorers:
+            if candidate := explorer.essential():
+                return self._hand_out(candidate, explorer)
+        fastest = [min(times) for times in zip(*(explorer.best_times() for explorer in explorers), strict=True)]
+        promises = {explorer: promise for explorer in explorers if (promise := self._promise(explorer, fastest))}
+        with self._threads.limit(limits=1):  # the matrices are small, and every core is compiling
+            while promises:
+                (explorer,) = self._random.choices(list(promises), list(promises.values()))
+                if candidate := explorer.optional():
+                    return self._hand_out(candidate, explorer)
+                del promises[explorer]
         return None
 
     def tell(self, candidate: int, records: Sequence[Record]) -> None:
-        asked = self._asked.pop(candidate)
-        assert asked.config is not None
-        trials = {record.workload: record for record in records if isinstance(record, Trial)}
-        for search in self._searches[asked.kernel.id]:
-            if search.workload in asked.workloads:
-                self._pending.discard((Variant(asked.kernel.id, asked.config).key, search.workload.key))
-                if trial := trials.get(search.workload.key):
-                    search.learn(trial)
-                else:
-                    search.retry(asked.config)
+        self._asked.pop(candidate).hear(candidate)
 
-    def _searches_of(self, kernel: Kernel) -> list["_Search"]:
-        archive = self._archive
-        admission = archive.admission(kernel.id)
-        if not admission or archive.fatal_fault(kernel.id):
-            return []
-        if admission.verdict.status != "passed" and admission.verdict.stage != "compile":
-            return []
-        if kernel.id not in self._searches:
-            space = Space(archive.interfaces[kernel.id])
-            self._searches[kernel.id] = [self._resume(kernel, space, workload) for workload in self._workloads]
-        return self._searches[kernel.id]
-
-    def _resume(self, kernel: Kernel, space: Space, workload: Workload) -> "_Search":
-        search = _Search(kernel, space, workload, self._hints.get(workload.key, ()), self._random)
-        for trial in self._archive.trials[workload.key].values():
-            if trial.variant.kernel == kernel.id:
-                search.learn(trial)
-        return search
-
-    def _is_new(self, search: "_Search", config: Config) -> bool:
-        variant, workload = Variant(search.kernel.id, config), search.workload.key
-        is_known = variant.key in self._archive.trials[workload] or (variant.key, workload) in self._pending
-        return not is_known and self._archive.is_sound(variant)
-
-    def _is_hopeless(self, kernel: Kernel) -> bool:
-        searches = self._searches[kernel.id]
-        return not any(search.passed for search in searches) and max(s.failed for s in searches) >= GIVE_UP_AFTER
-
-    def _weights(self, searches: Sequence["_Search"]) -> list[float]:
-        """Heavy workloads get more turns, and so do the kernels that are close to winning them."""
-        fastest: dict[str, float] = {}
-        for search in itertools.chain.from_iterable(self._searches.values()):
-            fastest[search.workload.key] = min(fastest.get(search.workload.key, math.inf), search.best_us)
-
-        def promise(search: _Search) -> float:
-            if len(search.ranked) < RANDOM_STARTS:
-                return 1.0 if search.passed or search.learned < 4 * RANDOM_STARTS else 0.05
-            return max((fastest[search.workload.key] / search.best_us) ** 8, 0.05)
-
-        return [search.workload.weight * promise(search) for search in searches]
-
-    def _candidate(self, search: "_Search", config: Config, essential: bool) -> Candidate:
-        others = [
-            each for each in self._searches[search.kernel.id] if each is not search and self._is_new(each, config)
-        ]
-        chosen = self._random.sample(others, min(len(others), WORKLOADS_PER_CANDIDATE - 1))
-        workloads = tuple(each.workload for each in [search, *chosen])
-        candidate = Candidate(search.kernel, config, workloads, essential)
-        self._asked[candidate.id] = candidate
-        self._pending |= {(Variant(search.kernel.id, config).key, workload.key) for workload in workloads}
+    def _hand_out(self, candidate: Candidate, explorer: Explorer) -> Candidate:
+        self._asked[candidate.id] = explorer
         return candidate
 
+    def _is_tunable(self, kernel: Kernel) -> bool:
+        if kernel.id not in self._archive.interfaces or self._archive.fatal_fault(kernel.id):
+            return False
+        admission = self._archive.admission(kernel.id)
+        return admission is None or admission.verdict.status == "passed" or admission.verdict.stage == "compile"
 
-class _Search:
-    """One kernel at one workload."""
+    def _explorer(self, kernel: Kernel) -> Explorer:
+        if kernel.id not in self._explorers:
+            hints = {w.key: [*self._inherited(kernel, w), *self._hints.get(w.key, ())] for w in self._workloads}
+            self._explorers[kernel.id] = Explorer(self._archive, kernel, self._groups, hints, self._random)
+        return self._explorers[kernel.id]
 
-    def __init__(
-        self, kernel: Kernel, space: Space, workload: Workload, hints: Sequence[Config], rng: random.Random
-    ) -> None:
-        self.kernel, self.space, self.workload = kernel, space, workload
-        self.exhausted = False
-        self.learned = self.passed = self.failed = 0
-        self.ranked: list[tuple[float, Config]] = []
-        self._random = rng
-        self._first = [space.config(space.positions(hint)) for hint in hints if hint.keys() & space.choices.keys()]
-        self._scatter = space.shuffled(rng)
-        self._unmodelled: list[tuple[float, Config]] = []
-        self._study: optuna.Study | None = None
-        self._modelled = 0
+    def _inherited(self, kernel: Kernel, workload: Workload) -> list[Config]:
+        leaders = [trial.variant for trial in self._archive.leaders(workload) if trial.timing] if kernel.parents else []
+        each = ([variant.config for variant in leaders if variant.kernel == parent] for parent in kernel.parents)
+        return [config for configs in each for config in configs[:INHERITED]]
 
-    @property
-    def best_us(self) -> float:
-        return self.ranked[0][0] if self.ranked else math.inf
+    def _promise(self, explorer: Explorer, fastest: Sequence[float]) -> float:
+        """Its share of the turns, which is 0 once it has had all that it has earned."""
+        kernel, pairs = explorer.kernel, zip(explorer.best_times(), fastest, strict=True)
+        count = len(explorer.tried) + sum(each is explorer for each in self._asked.values())
+        behind = min((own / best for own, best in pairs if own < math.inf), default=None)
+        if not explorer.has_passed:
+            return float(count < GIVE_UP_AFTER)
+        if behind is None:  # with no GPU, a model's kernel needs only one config that works
+            return float(kernel.origin != "model")
+        scale = 1 if kernel.origin == "model" else SEEDS_GET
+        if any(count >= after * scale and behind > within for after, within in EARNED_BY) or self._is_a_twin(kernel):
+            return 0.0
+        return 1.0 if count < EARNED_BY[0][0] else max(behind**-8, 0.05)
 
-    def learn(self, trial: Trial) -> None:
-        status, config = trial.verdict.status, trial.variant.config
-        self.learned += 1
-        self.passed += status == "passed"
-        self.failed += status == "rejected"
-        if trial.timing:
-            self.ranked.append((trial.timing.us, config))
-            self.ranked.sort(key=lambda entry: entry[0])
-        if trial.timing or status != "passed":
-            self._unmodelled.append((trial.timing.us if trial.timing else _FAILED, config))
+    def _is_a_twin(self, kernel: Kernel) -> bool:
+        """Whether an earlier kernel has the same space, and compiles to the same code at its default config."""
+        own, earlier = self._codes(kernel.id), list(self._explorers)
+        spaces = {key: self._archive.interfaces[key].space for key in earlier[: earlier.index(kernel.id) + 1]}
+        rivals = (key for key, space in spaces.items() if key != kernel.id and space == spaces[kernel.id])
+        return any(own) and any(self._codes(key) == own for key in rivals)
 
-    def retry(self, config: Config) -> None:
-        self._first.append(config)
-        self.exhausted = False
-
-    def suggestions(self) -> Iterator[Config]:
-        """Hints, then random configs until there are timings to go on, then TPE and the leaders' neighbours."""
-        while self._first:
-            yield self._first.pop(0)
-        if len(self.ranked) >= RANDOM_STARTS:
-            if self._random.random() < 0.5:
-                yield self._from_model()
-            for _, leader in self.ranked[:8]:
-                neighbours = list(self.space.neighbours(leader))
-                yield from self._random.sample(neighbours, len(neighbours))
-            yield self._from_model()
-        for config in self._scatter:  # noqa: UP028 (`yield from` would close it along with this generator)
-            yield config
-
-    def _from_model(self) -> Config:
-        space = self.space
-        distributions: dict[str, BaseDistribution] = {
-            name: IntDistribution(0, len(values) - 1)
-            if space.is_ordered(name)
-            else CategoricalDistribution(range(len(values)))
-            for name, values in space.choices.items()
-        }
-        if self._study is None:
-            sampler = optuna.samplers.TPESampler(n_startup_trials=0, seed=self._random.getrandbits(32))
-            self._study = optuna.create_study(sampler=sampler)
-        for us, config in sorted(self._unmodelled, key=lambda entry: entry[0]):
-            if self._modelled < MODEL_MEMORY or us <= self.best_us * 1.02:
-                trial = optuna.trial.create_trial(params=space.positions(config), distributions=distributions, value=us)
-                self._study.add_trial(trial)
-                self._modelled += 1
-        self._unmodelled = []
-        asked = self._study.ask(distributions)
-        self._study.tell(asked, state=optuna.trial.TrialState.FAIL)  # its result arrives through `learn`, if it is new
-        return space.config(asked.params)
+    def _codes(self, kernel: str) -> list[str]:
+        default = self._archive.default(kernel)
+        trials = (self._archive.trials[workload.key].get(default.key) for workload in self._workloads if default)
+        return [trial.code if trial else "" for trial in trials]

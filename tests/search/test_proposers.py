@@ -49,9 +49,9 @@ def test_a_kernel_is_not_tuned_before_it_is_admitted():
 
 def test_a_space_is_covered_once_and_holds_its_default():
     space = Space(Interface({"A": [4, 2], "B": ["x", "y", None]}, {"A": 3, "B": "x", "FIXED": 7}))
-    configs = list(space.shuffled(random.Random(0)))
+    configs = list(map(space.config, space.shuffled(random.Random(0))))
     assert len(configs) == len(set(map(canonical, configs))) == 9
-    assert [(c["A"], c["B"], c["FIXED"]) for c in space.neighbours(space.default)] == [
+    assert [(c["A"], c["B"], c["FIXED"]) for c in map(space.config, space.neighbours(space.point({})))] == [
         (2, "x", 7),
         (4, "x", 7),
         (3, "y", 7),

@@ -7,7 +7,14 @@ from dataclasses import replace
 
 from autoforge.jobs import Answer, ClimbJob, TrialJob
 from autoforge.kernel import Kernel
+from autoforge.loop import Loop
 from autoforge.records import Climb, Entrant, Interface, Launch, Peer, Race, Timing, Trial, Variant, Verdict
+from autoforge.search.archive import Archive
+from autoforge.search.proposer import Newcomers
+from autoforge.search.single import SingleStandings
+from autoforge.search.standings import Standings
+from autoforge.search.tuner import Tuner
+from autoforge.sources import canonical
 from autoforge.task.load import load_task
 
 TASK = load_task("rms_norm")
@@ -84,4 +91,24 @@ class World:
     def _trial(self, subject, workload):
         if (us := self._cost(subject.config, workload)) is None:
             return Trial(subject, Verdict("rejected", "compile", "too large"), workload.key, False)
+        if isinstance(us, Verdict):
+            return Trial(subject, us, workload.key, False)
         return trial(subject, us, workload)
+
+
+def run(world, history, task=TASK, single=False, beside_default=False):
+    archive = Archive(task, [KERNEL], history)
+    standings = (SingleStandings if single else Standings)(archive, beside_default=beside_default)
+
+    def keep(record):
+        history.append(record)
+        archive.add(record)
+
+    proposers = [Newcomers(archive), Tuner(archive, task.workloads, seed=0, single=single)]
+    Loop(world, standings, proposers, list(task.workloads), world, True, 4, keep, lambda phase: None).run()
+    return standings
+
+
+def trials_of(*worlds):
+    jobs = [job for world in worlds for job in world.jobs if isinstance(job, TrialJob)]
+    return collections.Counter((canonical(job.config), workload.key) for job in jobs for workload in job.workloads)

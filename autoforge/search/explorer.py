@@ -1,0 +1,156 @@
+"""The search of one kernel's configs: what is known to be worth a try comes first, and then the planner's choices."""
+
+import random
+from collections.abc import Mapping, Sequence
+
+from autoforge.kernel import Kernel
+from autoforge.records import Config, Trial, Variant
+from autoforge.search.archive import Archive, VariantKey, mean_time
+from autoforge.search.defaults import own_variant
+from autoforge.search.planner import GOALS_AT_ONCE, Planner
+from autoforge.search.proposer import Candidate
+from autoforge.search.safety import safety_of
+from autoforge.search.space import Space
+from autoforge.task.model import Workload
+
+MAX_LISTED = 48  # of the configs in `@triton.autotune` lists, which are tried before any others
+MANY_SPILLS = 64
+
+
+class Explorer:
+    """Groups, and the planner's goals that stand for them, go by their index."""
+
+    def __init__(
+        self,
+        archive: Archive,
+        kernel: Kernel,
+        groups: Sequence[Sequence[Workload]],
+        hints: Mapping[str, Sequence[Config]],
+        rng: random.Random,
+    ) -> None:
+        """The workloads of a group must share a config. `hints` did well elsewhere, and are by workload."""
+        self.kernel, self._archive, self._groups, self._random = kernel, archive, groups, rng
+        self._all = list(range(len(groups)))
+        self._pending: dict[int, tuple[Variant, list[int]]] = {}
+        self._busy: set[tuple[VariantKey, int]] = set()
+        self.tried: set[VariantKey] = set()
+        self.has_passed = self._owns_are_tried = False
+        self._safety = safety_of(archive, kernel.id)
+        self._plan_afresh()
+        self._firsts = self._known_configs(hints)
+
+    def essential(self) -> Candidate | None:
+        """The default config, wherever it has not been tried."""
+        groups = self._lacking(self._space.default, self._all)
+        return self._candidate(self._space.default, groups, essential=True) if groups else None
+
+    def optional(self) -> Candidate | None:
+        """None if there is nothing left to try, or nothing more to be had."""
+        for config in self._safety.probes:
+            if self._lacking(config, self._all) == self._all:
+                return self._candidate(config, _spread(self._all))
+        while self._firsts:
+            config, meant = self._firsts.pop(0)
+            if groups := self._lacking(config := self._space.adopt(config), meant):
+                self._firsts[:0] = [(config, rest)] if (rest := groups[GOALS_AT_ONCE:]) else []
+                return self._candidate(config, list(dict.fromkeys(groups + self._lacking(config, self._all))))
+        if self._safety.interface.listed and not self._owns_are_tried and (candidate := self._own()):
+            return candidate
+        while not self._planner.has_converged() and (choice := self._planner.choose()):
+            point, chosen = choice
+            if groups := self._lacking(config := self._space.config(point), chosen):
+                return self._candidate(config, groups)
+            for group in chosen:
+                self._planner.goals[group].tried.add(point)
+        return None
+
+    def hear(self, candidate: int) -> None:
+        """Its trials, if it got that far, are in the archive by now."""
+        variant, groups = self._pending.pop(candidate)
+        self._busy -= {(variant.key, group) for group in groups}
+        if unfinished := self._lacking(variant.config, groups):
+            self._firsts.append((variant.config, unfinished))
+        for group in groups:
+            self._planner.goals[group].pending.discard(self._space.point(variant.config))
+            self._learn(variant, group)
+        if variant.config in self._safety.probes or self._archive.fault(variant):
+            self._safety, before = safety_of(self._archive, self.kernel.id), self._safety
+            if self._safety.interface != before.interface:
+                self._plan_afresh()
+
+    def best_times(self) -> list[float]:
+        return [goal.best_us for goal in self._planner.goals]
+
+    def _own(self) -> Candidate | None:
+        """Where several kernels autotune, the user has the best of every list at once."""
+        for group, workloads in enumerate(self._groups):
+            for own in (own_variant(self._archive, self.kernel.id, workload) for workload in workloads):
+                if self._lacking(own.config, [group]):
+                    return self._candidate(own.config, [group])
+        listed = [self._space.adopt(config) for config in self._safety.interface.listed]
+        self._owns_are_tried = all(variant.config not in listed for variant, _ in self._pending.values())
+        return None
+
+    def _plan_afresh(self) -> None:
+        """From the archive, in the space that is now known to be safe."""
+        self._space = Space(self._safety.interface)
+        self._planner = Planner(self._space, [sum(w.weight for w in group) for group in self._groups], self._random)
+        for group, workloads in enumerate(self._groups):
+            for trial in self._archive.trials[workloads[0].key].values():
+                if trial.variant.kernel == self.kernel.id:
+                    self._learn(trial.variant, group)
+
+    def _learn(self, variant: Variant, group: int) -> None:
+        workloads = self._groups[group]
+        trials = [trial for w in workloads if (trial := self._archive.trials[w.key].get(variant.key))]
+        if len(trials) < len(workloads):
+            return
+        point, is_sound = self._space.point(variant.config), self._archive.is_sound(variant)
+        self.tried.add(variant.key)
+        self.has_passed |= is_sound and any(trial.verdict.status == "passed" for trial in trials)
+        if self._space.config(point) == variant.config:
+            self._planner.goals[group].tried.add(point)
+        elif self._space.adopt(variant.config) != variant.config:
+            return
+        us = mean_time([trial.us for trial in trials], workloads) if is_sound else None
+        works = is_sound and all(map(_works, trials))
+        self._planner.learn(group, point, us, works, max(trial.compile_seconds for trial in trials))
+
+    def _known_configs(self, hints: Mapping[str, Sequence[Config]]) -> list[tuple[Config, list[int]]]:
+        """Every group's best hint comes before any group's second."""
+        ranked = [
+            (rank, config, group)
+            for group, workloads in enumerate(self._groups)
+            for workload in workloads
+            for rank, config in enumerate(hints.get(workload.key, ()))
+        ]
+        listed = self._safety.interface.listed
+        firsts = [(config, [group]) for _, config, group in sorted(ranked, key=lambda entry: entry[0])]
+        return firsts + [(config, self._all) for config in listed[:: -(-len(listed) // MAX_LISTED) or 1]]
+
+    def _lacking(self, config: Config, groups: Sequence[int]) -> list[int]:
+        variant = Variant(self.kernel.id, config)
+        free = [group for group in groups if (variant.key, group) not in self._busy]
+        return [group for group in free if self._untried(variant, group)] if self._archive.is_sound(variant) else []
+
+    def _untried(self, variant: Variant, group: int) -> list[Workload]:
+        return [workload for workload in self._groups[group] if variant.key not in self._archive.trials[workload.key]]
+
+    def _candidate(self, config: Config, groups: list[int], essential: bool = False) -> Candidate:
+        variant, groups = Variant(self.kernel.id, config), groups[:GOALS_AT_ONCE]
+        workloads = tuple(workload for group in groups for workload in self._untried(variant, group))
+        candidate = Candidate(self.kernel, config, workloads, essential)
+        self._pending[candidate.id] = variant, groups
+        for group in groups:
+            self._busy.add((variant.key, group))
+            self._planner.goals[group].pending.add(self._space.point(config))
+        return candidate
+
+
+def _works(trial: Trial) -> bool:
+    return trial.verdict.status == "passed" and all(launch.spills < MANY_SPILLS for launch in trial.launches)
+
+
+def _spread(groups: list[int]) -> list[int]:
+    """Some from all along the list, with its last, which is usually the largest."""
+    return groups[:: -(-len(groups) // GOALS_AT_ONCE)][:-1] + groups[-1:]

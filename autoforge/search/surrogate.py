@@ -1,0 +1,77 @@
+"""A Gaussian process over a space's points, which says what an untried one is likely to give."""
+
+import math
+import random
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from autoforge.search.space import Point, Space
+
+Floats = NDArray[np.float64]
+NOISE = 0.01  # as a share of the variance
+REFIT_GROWTH = 1.25  # the scales are fitted again whenever the data has grown by this much
+FIT_STEPS_PER_AXIS = 3
+FIT_POINTS = 96  # fitting costs the cube of this
+
+
+class Surrogate:
+    """Two points are alike where they are near on every axis. How near counts for much is learned for each axis."""
+
+    def __init__(self, space: Space, rng: random.Random) -> None:
+        self._random = rng
+        self._ordered = space.ordered
+        self._prior = -np.log(
+            [max(n - 1, 2) if ordered else 2 for n, ordered in zip(space.counts, space.ordered, strict=True)]
+        )
+        self._log_rates = self._prior.copy()
+        self._fitted_to = 0
+
+    def predict(
+        self, known: Sequence[tuple[Point, float]], asked: Floats, pending: Sequence[Point] = ()
+    ) -> tuple[Floats, Floats]:
+        """A mean and a deviation for each point asked. Points that are pending make their surroundings look known."""
+        points, values = np.array([point for point, _ in known], float), np.array([value for _, value in known])
+        centre, scale = values.mean(), max(float(values.std()), 1e-3)
+        scores, count = (values - centre) / scale, len(known)
+        if count >= max(self._fitted_to * REFIT_GROWTH, 4):
+            self._fit(points[:FIT_POINTS], scores[:FIT_POINTS])
+            self._fitted_to = count
+        points = np.vstack([points, *pending])
+        lower = np.linalg.cholesky(self._likeness(points, points, self._log_rates) + NOISE * np.eye(len(points)))
+        unmix = np.linalg.inv(lower)
+        shares = unmix @ self._likeness(points, asked, self._log_rates)
+        mean = (unmix[:count, :count] @ scores) @ shares[:count]
+        return centre + scale * mean, scale * np.sqrt(np.maximum(1 - (shares**2).sum(0), 1e-9))
+
+    def _likeness(self, left: Floats, right: Floats, log_rates: Floats) -> Floats:
+        """Matern 3/2."""
+        squares = np.zeros((len(left), len(right)))
+        for axis, (rate, is_ordered) in enumerate(zip(np.exp(log_rates), self._ordered, strict=True)):
+            steps = left[:, axis, None] - right[None, :, axis]
+            squares += (rate * (steps if is_ordered else steps != 0)) ** 2
+        distance = np.sqrt(3 * squares)
+        likeness: Floats = (1 + distance) * np.exp(-distance)
+        return likeness
+
+    def _fit(self, points: Floats, scores: Floats) -> None:
+        def misfit(log_rates: Floats) -> float:
+            lower = np.linalg.cholesky(self._likeness(points, points, log_rates) + NOISE * np.eye(len(points)))
+            surprise = (np.linalg.solve(lower, scores) ** 2).sum() + 2 * np.log(lower.diagonal()).sum()
+            return float(surprise + ((log_rates - self._prior) ** 2).sum())
+
+        least = misfit(self._log_rates)
+        for axis in [*range(len(self._prior))] * FIT_STEPS_PER_AXIS:
+            moved = self._log_rates.copy()
+            moved[axis] += self._random.gauss(0, 0.6)
+            if (found := misfit(moved)) < least:
+                least, self._log_rates = found, moved
+
+
+def expected_gain(mean: Floats, deviation: Floats, best: float) -> Floats:
+    """How far each point is expected to pass the best, where falling short counts as nothing."""
+    lead = (mean - best) / deviation
+    chance = 0.5 * np.array([math.erfc(-each / math.sqrt(2)) for each in lead])
+    gain: Floats = deviation * (lead * chance + np.exp(-(lead**2) / 2) / math.sqrt(2 * math.pi))
+    return np.maximum(gain, 0)
