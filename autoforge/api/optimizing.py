@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from autoforge.agents.options import ModelOptions
-from autoforge.api.searching import Search, combine, open_search
+from autoforge.api.searching import Search, combine, open_search, starting_kernels
 from autoforge.api.session import OnProgress, Options
 from autoforge.api.staffing import assemble_team, kernels_to_build_on, without_screened_out
 from autoforge.budget import Budget, parse_duration
@@ -64,14 +64,7 @@ def optimize(
 
 
 def _candidates(task: Task, history: History, seeds: bool, has_models: bool) -> list[Kernel]:
-    kernels = kernels_to_build_on(task, history, seeds)
-    if not kernels and not has_models:
-        has_seeds = task.seeds or task.bundled_seeds
-        remedy = "Leave out --no-seeds" if has_seeds else f"List a kernel file under `seeds` in {task.path}"
-        raise UsageError(
-            f"{task.name} has no kernel to start from. {remedy}, give one to `autoforge tune TASK KERNEL`, "
-            "or have a model write one with --llm BACKEND/MODEL."
-        )
+    kernels = (kernels_to_build_on if has_models else starting_kernels)(task, history, seeds)
     worthy = without_screened_out(kernels, task, history)
     return worthy if worthy or has_models else kernels  # whose faults are then the run's result
 

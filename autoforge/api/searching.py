@@ -4,8 +4,9 @@ import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from autoforge.api.history import counting, current_kernels, hints, read_seeds, why_none_count
+from autoforge.api.history import counting, hints, read_seeds, why_none_count
 from autoforge.api.session import OnProgress, Options, Session, open_session
+from autoforge.api.staffing import kernels_to_build_on
 from autoforge.api.summaries import boundaries_of, failures_of
 from autoforge.budget import Budget, parse_duration
 from autoforge.errors import UsageError
@@ -95,12 +96,11 @@ def open_search(
 
 
 def starting_kernels(task: Task, history: History, seeds: bool) -> list[Kernel]:
-    known = read_seeds(task)
-    kernels = [kernel for kernel in current_kernels(history, known) if seeds or kernel not in known]
-    if not kernels:
-        remedy = "Leave out --no-seeds" if known else f"List a kernel file under `seeds` in {task.path}"
+    if not (kernels := kernels_to_build_on(task, history, seeds)):
+        remedy = "Leave out --no-seeds" if read_seeds(task) else f"List a kernel file under `seeds` in {task.path}"
         raise UsageError(
-            f"{task.name} has no kernel to start from. {remedy}, or give one to `autoforge tune TASK KERNEL`."
+            f"{task.name} has no kernel to start from. {remedy}, give one to `autoforge tune TASK KERNEL`, "
+            "or have a model write one with `autoforge optimize TASK --llm BACKEND/MODEL`."
         )
     return kernels
 
