@@ -6,9 +6,8 @@ A lane is held from a request until its kernel has been appraised, so that the n
 import math
 import secrets
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
 
 from autoforge.agents import reading
 from autoforge.agents.appraisal import appraise
@@ -17,7 +16,7 @@ from autoforge.agents.evidence import Evidence
 from autoforge.agents.model import Model
 from autoforge.agents.notebook import MAX_REPAIRS, Exchange, Notebook
 from autoforge.agents.prompts import Prompts
-from autoforge.agents.switchboard import Switchboard
+from autoforge.agents.switchboard import Note, Switchboard
 from autoforge.agents.team import Team
 from autoforge.agents.turns import TuningTurns
 from autoforge.journal import MOVES, Entry
@@ -32,10 +31,6 @@ SHORT_TUNING = 8  # configs of a new kernel, before it is appraised
 PATIENCE = 64  # configs of any kernel, after which the tuner has evidently lost interest in it
 
 
-class Note(Protocol):
-    def __call__(self, entries: Sequence[Entry], kernels: Iterable[Kernel] = ()) -> None: ...
-
-
 @dataclass(frozen=True)
 class Setting:
     """Where the agents work."""
@@ -45,7 +40,7 @@ class Setting:
     workloads: Sequence[Workload]
     journal: Sequence[Entry]
     stored: dict[str, Kernel]  # all the task's kernels, in the archive or not
-    note: Note  # into the store
+    note: Note
     seconds_left: Callable[[], float]
     tuner: Proposer | None = None
     recorded: Archive | None = None  # times from another machine, to go by where this one takes none
@@ -204,7 +199,8 @@ class Agents:
 
     def _place(self, order: Order) -> bool:
         request = replace(order.request, batch=self._batch)
-        if is_placed := self._switchboard.place(order.model, request, order.brevity):
+        parents = [self._kernels[key] for key in request.brief.parents]  # a seed may be edited before the reply comes
+        if is_placed := self._switchboard.place(order.model, request, parents, order.brevity):
             self.notebook.add(request)
             self.exchanges.append(self.notebook.exchanges[request.id])
         return is_placed

@@ -3,16 +3,24 @@
 import queue
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from autoforge.agents.backends.base import Transcript
 from autoforge.agents.ledger import Charge, Ledger, most_usage
 from autoforge.agents.model import REPLY_TOKENS, Model
 from autoforge.journal import UNANSWERED, Entry, Reply, Request
+from autoforge.kernel import Kernel
 
 FEWEST_REPLY_TOKENS = 2000  # fewer would cut most kernels short
 CLOSING_SECONDS = 1.0
+
+
+class Note(Protocol):
+    """Adds to the store."""
+
+    def __call__(self, entries: Sequence[Entry], kernels: Iterable[Kernel] = ()) -> None: ...
 
 
 @dataclass
@@ -31,13 +39,13 @@ class _Call:
 
 
 class Switchboard:
-    def __init__(self, task: str, ledger: Ledger, store: Callable[[Sequence[Entry]], None]) -> None:
+    def __init__(self, task: str, ledger: Ledger, store: Note) -> None:
         self._task, self._ledger, self._store = task, ledger, store
         self._calls: dict[str, _Call] = {}
         self._arrivals: queue.SimpleQueue[Reply | BaseException] = queue.SimpleQueue()
         self._lock = threading.RLock()
 
-    def place(self, model: Model, request: Request, brevity: int) -> bool:
+    def place(self, model: Model, request: Request, parents: Sequence[Kernel], brevity: int) -> bool:
         """False if a cap has no room for the call. With nothing in flight that could make some, the model is done."""
         call = _Call(model, request, REPLY_TOKENS[brevity], brevity, calls=1)
         with self._lock:
@@ -49,7 +57,7 @@ class Switchboard:
                     return False
                 call.max_tokens = max(call.max_tokens * 3 // 4, FEWEST_REPLY_TOKENS)
             self._ledger.set(request.id, call.most(call.max_tokens))
-        self._store([request])
+        self._store([request], parents)
         if model.mailbox:
             model.mailbox.post(request, self._task)
         self._begin(call)

@@ -10,7 +10,7 @@ from autoforge.api.history import counting, current_kernels, read_seeds
 from autoforge.api.staffing import screenings
 from autoforge.api.summaries import boundaries_of, failures_of, result_of
 from autoforge.kernel import Kernel
-from autoforge.records import Environment, Verdict
+from autoforge.records import Environment, Verdict, judged
 from autoforge.results import Card, Cell, KernelSummary, StoreSummary, TaskEntry, TaskSummary
 from autoforge.search.archive import Archive
 from autoforge.search.standings import Standings
@@ -19,7 +19,7 @@ from autoforge.store.reader import locate, read_history, read_tasks
 from autoforge.task.load import BUNDLED_TASKS, bundled_tasks, load_task
 
 _EDITED = "it or the task has changed since, so its results are only hints"
-_QUEUED = "it is queued for the next `optimize` on a GPU"
+_QUEUED = Verdict("unchecked", None, "it is queued for the next `optimize`")
 
 
 @overload
@@ -53,7 +53,8 @@ def _one_task(where: PathLike, store: Path) -> TaskSummary:
     archive = Archive(task, kernels, counting(history, task, environment) if environment else [])
     standings, records = Standings(archive), archive.records()
     tried = Counter(key[0] for key in {key for trials in archive.trials.values() for key in trials})
-    screened = screenings(history, task)
+    met = {variant.kernel for stored in history.results for variant, _ in judged(stored.record)}
+    screened = dict.fromkeys(archive.kernels.keys() - met, _QUEUED) | screenings(history, task)
     return TaskSummary(
         ok=True,
         task=task.name,
@@ -99,8 +100,8 @@ def _kernel(archive: Archive, key: str, stored: Kernel, configs_tried: int, scre
     current = key in archive.kernels and any(variant[0] == key for variant in archive.climbs)
     kernel = archive.kernels.get(key, stored)
     verdict = archive.verdict(key) if current else Verdict("unchecked", None, _EDITED)
-    if screened and not current:  # a model wrote it away from the GPU that is shown
-        current, verdict = True, screened if screened.status == "rejected" else Verdict("unchecked", None, _QUEUED)
+    if screened and not current:  # the machine that is shown has not met it
+        current, verdict = True, screened if screened.status == "rejected" else _QUEUED
     status = "unchecked" if verdict.status == "skipped" else verdict.status
     return KernelSummary(
         id=key,

@@ -1,0 +1,74 @@
+import re
+from pathlib import Path
+
+import pytest
+
+import autoforge
+from autoforge.agents.prompts import Prompts
+from autoforge.agents.templating import Templates
+from autoforge.harness.targets import TARGETS, target_named
+from autoforge.records import Environment
+from autoforge.task.load import bundled_tasks, load_task
+from tests.agents.stand_ins import answer, by_role, propose, source
+
+
+def system(task, target="sm90"):
+    return Prompts(Templates(), load_task(task), Environment(target_named(target), False, "2.11.0", "3.6.0")).system
+
+
+def override(name, text):
+    Path("mine").mkdir(exist_ok=True)
+    Path("mine", name).write_text(text)
+
+
+@pytest.mark.parametrize("name", bundled_tasks())
+def test_a_prompt_has_the_reference_and_the_domain(name):
+    task, text = load_task(name), system(name)
+    assert f"def {task.reference.name}(" in text
+    assert all(f"- {dim} is " in text for dim in task.dims)
+    assert ("backward(grad_output" in text) == bool(task.grad)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_prompt_has_the_limits_of_its_own_gpu(target):
+    text = system("rms_norm", target)
+    assert (f"{target_named(target).sms} SMs" in text, "wgmma" in text) == (True, target == "sm90")
+
+
+def test_notes_are_chosen_for_the_role(machine, hire):
+    model = hire(by_role(draft=[answer(source(1, wrong="anywhere"))], repair=[answer(source(2))]))
+    propose(model.name)
+    draft, repair = (re.findall("^## (.*)", request.prompt, re.MULTILINE) for request in model.requests)
+    assert (draft[0].startswith("Norms"), repair[0].startswith("Values are off at an edge")) == (True, True)
+    assert not any("Gluon" in heading for heading in draft + repair)
+
+
+def test_a_template_can_be_replaced_and_a_reply_is_never_one(machine, hire):
+    override("guidance.md", "Be brief about {{ task.name }}.")
+    text = source(1, wrong="anywhere", note="{{ 6 * 7 }} {% broken")
+    model = hire(by_role(draft=[answer(text)]))
+    propose(model.name, prompts="mine")
+    assert ("Be brief about rms_norm." in model.requests[0].prompt, text in model.requests[1].prompt) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "words"),
+    [
+        ("coder.md", "", "Did you mean 'code.md'"),
+        ("code.md", "\n{% if %}", "code.md:2"),
+        ("code.md", "{{ nothing }}", "'nothing' is undefined"),
+        ("code.txt", "", "no folder with a template"),
+    ],
+)
+def test_a_bad_template_is_named(machine, hire, name, text, words):
+    override(name, text)
+    with pytest.raises(autoforge.UsageError, match=words):
+        propose(hire(by_role()).name, prompts="mine")
+
+
+def test_a_key_in_the_task_reaches_no_prompt(machine, hire, project, monkeypatch):
+    monkeypatch.setenv("SOME_API_KEY", "sk-0123456789")
+    project.edit("task.yaml", "dims:", "# sk-0123456789\ndims:")
+    model = hire(by_role())
+    propose(model.name, task=project.task, max_calls=1)
+    assert "# [redacted]\ndims:" in model.requests[0].text
