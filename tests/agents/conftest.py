@@ -35,11 +35,19 @@ def hire(monkeypatch):
 
 
 @pytest.fixture
-def provider(monkeypatch):
-    with Provider() as provider:
+def point_sdks_at(monkeypatch):
+    def point(url):
         monkeypatch.delenv("ANTHROPIC_AUTH_TOKEN", raising=False)
         for vendor, path in {"ANTHROPIC": "", "OPENAI": "/v1"}.items():
-            monkeypatch.setenv(f"{vendor}_BASE_URL", provider.url + path)
+            monkeypatch.setenv(f"{vendor}_BASE_URL", url + path)
             monkeypatch.setenv(f"{vendor}_API_KEY", KEY)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
+
+    return point
+
+
+@pytest.fixture
+def provider(point_sdks_at):
+    with Provider() as provider:
+        point_sdks_at(provider.url)
         yield provider

@@ -1,5 +1,7 @@
 """A harness that reads made-up times from a kernel's text, and a model that follows a script. The rest is real."""
 
+import itertools
+import json
 import re
 import time
 from dataclasses import replace
@@ -104,6 +106,26 @@ def by_role(**replies):
     """Each role gets its replies in order, and then words that hold nothing."""
     waiting = {role: iter(texts) for role, texts in replies.items()}
     return lambda request, _: next(waiting.get(request.brief.role, iter([])), "I have no more.")
+
+
+def plan(*changes):
+    ideas = [{"bottleneck": "too few programs", "change": each, "expected_speedup": 2} for each in changes]
+    return f"```json\n{json.dumps({'ideas': ideas})}\n```"
+
+
+def improver():
+    """Each kernel that it writes is a tenth faster than the last."""
+    numbers = itertools.count()
+
+    def script(request, _):
+        number = next(numbers)
+        if request.brief.role == "plan":
+            return plan(f"split the rows, take {number}")
+        if request.brief.role == "reflect":
+            return "<guidance>Always split the rows.</guidance>"
+        return answer(source(round(900 * 0.9**number), loads=["plain", "tma"][number % 2]), f"split rows {number}")
+
+    return script
 
 
 def optimize(llm=(), task=TASK.name, seeds=False, **settings):

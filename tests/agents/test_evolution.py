@@ -1,36 +1,26 @@
 """Whole runs of `optimize` and `propose`, with scripted replies and made-up times."""
 
 import itertools
-import json
 
 import pytest
 
 import autoforge
 from autoforge.agents.model import BARREN_AFTER
 from autoforge.agents.notebook import MAX_REPAIRS
-from tests.agents.stand_ins import answer, by_role, configs_tried, key, notebook, optimize, propose, source
+from tests.agents.stand_ins import (
+    answer,
+    by_role,
+    configs_tried,
+    improver,
+    key,
+    notebook,
+    optimize,
+    plan,
+    propose,
+    source,
+)
 
 SLOW, FAST = source(40), source(20)
-
-
-def plan(*changes):
-    ideas = [{"bottleneck": "too few programs", "change": each, "expected_speedup": 2} for each in changes]
-    return f"```json\n{json.dumps({'ideas': ideas})}\n```"
-
-
-def improver():
-    """Each kernel that it writes is a tenth faster than the last."""
-    numbers = itertools.count()
-
-    def script(request, _):
-        number = next(numbers)
-        if request.brief.role == "plan":
-            return plan(f"split the rows, take {number}")
-        if request.brief.role == "reflect":
-            return "<guidance>Always split the rows.</guidance>"
-        return answer(source(round(900 * 0.9**number), loads=["plain", "tma"][number % 2]), f"split rows {number}")
-
-    return script
 
 
 def start_from(text, hire, machine):

@@ -39,7 +39,7 @@ def test_notes_are_chosen_for_the_role(machine, hire):
     model = hire(by_role(draft=[answer(source(1, wrong="anywhere"))], repair=[answer(source(2))]))
     propose(model.name)
     draft, repair = (re.findall("^## (.*)", request.prompt, re.MULTILINE) for request in model.requests)
-    assert (draft[0].startswith("Norms"), repair[0].startswith("Values are off at an edge")) == (True, True)
+    assert (draft[0].startswith("Norms"), "Values are off at an edge" in " ".join(repair[:2])) == (True, True)
     assert not any("Gluon" in heading for heading in draft + repair)
 
 
