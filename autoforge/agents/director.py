@@ -31,6 +31,7 @@ class Situation:
     unjudged: set[str]  # kernels that have no appraisal yet
     models: Sequence[Model]  # those that are ready
     room: float  # for new kernels, repairs apart
+    is_last_call: bool  # that the cap allows, so that only a kernel is worth asking for
     turns: TuningTurns | None  # None unless the tuner could take a turn
 
 
@@ -91,9 +92,8 @@ class Director:
 
     def _reflection(self, now: Situation) -> Brief | None:
         finished = [move for move in self._moves_since("reflect") if move.last.reward is not None]
-        if not (self._mechanisms.memory and now.evidence.timed and len(finished) >= MOVES_BETWEEN_REFLECTIONS):
-            return None
-        return Brief("reflect", guidance=self._guidance())
+        is_due = self._mechanisms.memory and now.evidence.timed and len(finished) >= MOVES_BETWEEN_REFLECTIONS
+        return Brief("reflect", guidance=self._guidance()) if is_due and not now.is_last_call else None
 
     def _step(self, elites: Sequence[Kernel], now: Situation) -> Brief | None:
         """Draw a parent, and then plan for it, give the tuner a turn, or have it changed."""
@@ -104,9 +104,9 @@ class Director:
             plans = self._notebook.asked("plan")
             if plans and plans[-1].attempt is None:
                 # One coder follows its own judgement meanwhile, unless it would take the last of the room.
-                if now.room <= 1 or self._moves_since("plan"):
+                if now.room <= 1 or now.is_last_call or self._moves_since("plan"):
                     return None
-            elif not plans or len(self._moves_since("plan")) >= MOVES_BETWEEN_PLANS:
+            elif not now.is_last_call and (not plans or len(self._moves_since("plan")) >= MOVES_BETWEEN_PLANS):
                 return Brief("plan", (parent.id,))
         mates = selection.contrasting(parent, elites, now.evidence)
         arms = [TUNE] * bool(now.turns) + ["edit", "rewrite"] + ["crossover"] * bool(mates)

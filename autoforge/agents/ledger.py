@@ -38,6 +38,10 @@ class Ledger:
         self._charges: dict[str, Charge] = {}
         self.share = 1.0  # of each cap that may be used so far, when later tasks are to have theirs
 
+    @property
+    def calls_left(self) -> float:
+        return self._caps["--max-calls"] * self.share - sum(charge.calls for charge in self._charges.values())
+
     def set(self, request: str, charge: Charge) -> None:
         self._charges[request] = charge
 

@@ -193,7 +193,8 @@ class Agents:
                 return
             evidence = Evidence(self._setting.recorded or self._archive, self._setting.workloads)
             turns = self._turns if may_tune and not self._turns.is_under_way else None
-            order = self._chooser.next(Situation(evidence, self._kernels, unjudged, models, self._room(), turns))
+            room, is_last_call = self._room(), self._team.ledger.calls_left < 2
+            order = self._chooser.next(Situation(evidence, self._kernels, unjudged, models, room, is_last_call, turns))
             if not (order and self._place(order)):
                 self._stalled_at = state
 

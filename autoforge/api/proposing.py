@@ -123,4 +123,5 @@ def _summarize(session: Session, agents: Agents, team: Team) -> Proposal:
     reason = "no kernel was queued" + (f". The last failed: {last}" if last else "")
     outcome = session.outcome(Verdict() if queued or waiting else Verdict("rejected", None, reason), [])
     notes = [f"Queued for the next `optimize`: {', '.join(queued)}."] if queued else []
+    notes += ["Run this again once the replies are there, to screen them."] * bool(waiting)
     return Proposal(**vars(replace(outcome, timed=False, notes=outcome.notes + notes)), queued=queued, waiting=waiting)

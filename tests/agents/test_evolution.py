@@ -75,6 +75,11 @@ def test_a_whole_file_is_taken_from_the_planner(machine, hire):
     assert propose(hire(by_role(plan=[answer(FAST)])).name).queued == [key(FAST)]
 
 
+def test_the_last_call_is_spent_on_a_kernel(machine, hire):
+    start_from(SLOW, hire, machine)
+    assert propose(hire(by_role(edit=[answer(FAST)])).name, max_calls=1).queued == [key(FAST)]
+
+
 def test_the_same_code_counts_once(machine, hire):
     start_from(SLOW, hire, machine)
     twin = f"# in other words\n{SLOW}"
