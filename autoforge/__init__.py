@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from autoforge.api.checking import check
     from autoforge.api.diagnosing import doctor
     from autoforge.api.optimizing import optimize
+    from autoforge.api.recording import tune_program
     from autoforge.api.session import Options
     from autoforge.api.showing import show
     from autoforge.api.tuning import tune
@@ -33,12 +34,14 @@ __all__ = [
     "optimize",
     "show",
     "tune",
+    "tune_program",
 ]
 _HOMES = {
     "check": "api.checking",
     "doctor": "api.diagnosing",
     "optimize": "api.optimizing",
     "tune": "api.tuning",
+    "tune_program": "api.recording",
     "Options": "api.session",
     "show": "api.showing",
     **dict.fromkeys(["HarnessError", "TaskError", "UsageError"], "errors"),

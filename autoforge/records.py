@@ -9,6 +9,8 @@ from autoforge.task.model import Region
 
 TIMED_OUT = "timed out after"  # in the reason of every verdict on a hang
 
+NOT_SERVED, NO_BACKWARD = "serves() declines this size", "it has no forward and backward"  # whatever the config
+
 Config = dict[str, Any]
 Status = Literal["passed", "rejected", "unchecked", "skipped"]
 """`skipped` is no judgement: the kernel's `valid` or `serves` declined, or the card is too small."""

@@ -36,6 +36,7 @@ class Result:
     peer_notes: dict[str, str] = field(default_factory=dict)
     yardsticks: list[str] = field(default_factory=list)
     default_us: float | None = None
+    calls: int | None = None  # how often a recorded program made this launch
     is_default: bool = False  # nothing beat what the kernel does untuned
     leader_us: float | None = None  # the fastest trial, which may be waiting for its race or its climb
     tflops: float | None = None
@@ -99,6 +100,7 @@ class Outcome(_Json):
     tolerance_used: float | None = None  # by the worst result that passed, where 1 is the limit
     seconds: float = 0.0
     boundaries: list[Boundary] = field(default_factory=list)
+    apply: str | None = None  # the shell command that runs a recorded program with its winners
     exhausted: bool = False
     interrupted: bool = False
     models: list[ModelUse] = field(default_factory=list)

@@ -5,6 +5,7 @@ import codecs
 import hashlib
 import importlib.util
 import json
+import keyword
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -44,6 +45,14 @@ def read_text(path: Path) -> str:
     except UnicodeDecodeError:
         text = data.decode("cp1252", errors="replace")
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def split_function(path: Path) -> tuple[str, str] | None:
+    """The module and the function, if the path ends in `package.module:function` or `file.py:function`."""
+    module, _, function = path.name.rpartition(":")
+    module = module.removesuffix(".py")
+    words = [*module.split("."), *function.split(".")]
+    return (module, function) if all(word.isidentifier() and not keyword.iskeyword(word) for word in words) else None
 
 
 def digest(value: object) -> str:

@@ -32,7 +32,8 @@ class Search:
         self.session, self.archive = session, session.standings.archive
         task, environment = session.task, session.ready.environment
         single = isinstance(session.standings, SingleStandings)
-        self.tuner = Tuner(self.archive, session.workloads, hints(history, task, environment), single=single)
+        self.hints = hints(history, task, environment)
+        self.tuner = Tuner(self.archive, session.workloads, self.hints, single=single)
         self._missed = environment.timed and why_none_count(history, task, environment, self.archive.kernels.values())
         session.summarize = lambda: _summarize(session)
 

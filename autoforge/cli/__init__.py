@@ -46,12 +46,17 @@ def main() -> NoReturn:
 def stop_before_starting() -> NoReturn:
     reason = "Interrupted before any kernel was run."
     outcome = {"ok": False, "status": "unchecked", "stage": None, "reason": reason, "device": None, "timed": False}
-    print(json.dumps({**outcome, "results": [], "interrupted": True}) if "--json" in sys.argv else reason)
+    print(json.dumps({**outcome, "results": [], "interrupted": True}) if _wants_json() else reason)
     sys.exit(INTERRUPTED)
+
+
+def _wants_json() -> bool:
+    """What follows `--` belongs to the user's program."""
+    return "--json" in sys.argv[: sys.argv.index("--") if "--" in sys.argv else None]
 
 
 def _fail(message: str, status: int, **details: object) -> NoReturn:
     print(f"error: {message}", file=sys.stderr)
-    if "--json" in sys.argv:
+    if _wants_json():
         print(json.dumps({"ok": False, "error": message, **details}))
     sys.exit(status)

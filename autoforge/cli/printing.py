@@ -12,6 +12,7 @@ from autoforge.cli.tables import (
     launches_table,
     micros,
     pairs,
+    program_table,
     spending,
     table,
     text,
@@ -54,6 +55,15 @@ class _Page:
             for note in _notes_on(result):
                 self.line(f"{workload_name(result)}: {note}")
 
+    def program(self, results: Sequence[Result]) -> None:
+        self.block(program_table(results))
+        if timed := [(r.calls, r.default_us, r.us) for r in results if r.calls and r.default_us and r.us]:
+            before, after = (sum(row[0] * row[column] for row in timed) for column in (1, 2))
+            self.line(f"These launches in all: {micros(before)} us before, {micros(after)} us after.", "bold")
+        for result in results:
+            for note in _notes_on(result):
+                self.line(f"{workload_name(result)}: {note}")
+
     def boundaries(self, boundaries: Sequence[Boundary]) -> None:
         for each in boundaries:
             rest = pairs({name: value for name, value in each.below.items() if name != each.dim})
@@ -90,7 +100,10 @@ def print_outcome(outcome: Outcome, then: str, is_check: bool, profile: bool) ->
     if outcome.interrupted:
         kept = "The check did not finish." if is_check else "Every finished result is stored."
         page.line(f"Interrupted. {kept}", "yellow")
-    if any(result.kernel or result.leader_us for result in outcome.results):
+    is_program = any(result.calls for result in outcome.results)
+    if is_program:
+        page.program(outcome.results)
+    elif any(result.kernel or result.leader_us for result in outcome.results):
         page.results(outcome.results, outcome.timed)
         page.boundaries(outcome.boundaries)
     for result in outcome.results if profile else ():
@@ -112,6 +125,9 @@ def print_outcome(outcome: Outcome, then: str, is_check: bool, profile: bool) ->
         page.line(f"{outcome.status}{stage}: {outcome.reason}", _STYLES[outcome.status])
     if outcome.status == "rejected" and is_check and outcome.stage != "static":
         page.line(f"To replay these cases, add --seed {outcome.seed}.")
+    elif is_program:
+        if outcome.apply:
+            page.line(f"To apply: {outcome.apply}", "bold")
     elif outcome.ok or not is_check:
         page.line(f"Next: {then}")
 

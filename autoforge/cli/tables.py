@@ -38,6 +38,8 @@ def micros(us: float | None) -> str:
 
 
 def workload_name(result: Result, with_task: bool = False) -> str:
+    if result.calls is not None:
+        return result.label or ""
     words = [result.task * with_task, pairs(result.workload), "backward" * (result.phase == "backward")]
     return " ".join(filter(None, words)) + (f" ({result.label})" if result.label else "")
 
@@ -93,6 +95,16 @@ def winners_table(results: Sequence[Result], timed: bool) -> Table:
         rows.append(row if timed else [*row, *usage])
     usage_headings = [] if timed else ["registers", "spills", "shared"]
     return table(["workload", "kernel", "config", *usage_headings], rows, right=usage_headings)
+
+
+def program_table(results: Sequence[Result]) -> Table:
+    def row(result: Result) -> list[object]:
+        gain = ratio(comparison(result, result.us)[2])
+        config = "-" if result.us is None else "keep what you have" if result.is_default else pairs(result.config)
+        return [result.label, f"{result.calls:,}", micros(result.default_us), micros(result.us), gain, config]
+
+    numbers = ["calls", "before us", "after us", "speed-up"]
+    return table(["launch", *numbers, "config"], map(row, results), numbers)
 
 
 def cards_table(cards: Sequence[Card]) -> Table:

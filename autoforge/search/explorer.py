@@ -4,7 +4,7 @@ import random
 from collections.abc import Mapping, Sequence
 
 from autoforge.kernel import Kernel
-from autoforge.records import Config, Trial, Variant
+from autoforge.records import NO_BACKWARD, NOT_SERVED, Config, Trial, Variant
 from autoforge.search.archive import Archive, VariantKey, mean_time
 from autoforge.search.defaults import own_variant
 from autoforge.search.planner import GOALS_AT_ONCE, Planner
@@ -46,9 +46,10 @@ class Explorer:
 
     def optional(self) -> Candidate | None:
         """None if there is nothing left to try, or nothing more to be had."""
+        served = list(filter(self._is_served, self._all))
         for config in self._safety.probes:
-            if self._lacking(config, self._all) == self._all:
-                return self._candidate(config, _spread(self._all))
+            if served and self._lacking(config, served) == served:
+                return self._candidate(config, _spread(served))
         while self._firsts:
             config, meant = self._firsts.pop(0)
             if groups := self._lacking(config := self._space.adopt(config), meant):
@@ -107,6 +108,7 @@ class Explorer:
             return
         point, is_sound = self._space.point(variant.config), self._archive.is_sound(variant)
         self.tried.add(variant.key)
+        self._planner.goals[group].is_served &= all(t.verdict.reason not in (NOT_SERVED, NO_BACKWARD) for t in trials)
         self.has_passed |= is_sound and any(trial.verdict.status == "passed" for trial in trials)
         if self._space.config(point) == variant.config:
             self._planner.goals[group].tried.add(point)
@@ -130,8 +132,11 @@ class Explorer:
 
     def _lacking(self, config: Config, groups: Sequence[int]) -> list[int]:
         variant = Variant(self.kernel.id, config)
-        free = [group for group in groups if (variant.key, group) not in self._busy]
+        free = [group for group in groups if (variant.key, group) not in self._busy and self._is_served(group)]
         return [group for group in free if self._untried(variant, group)] if self._archive.is_sound(variant) else []
+
+    def _is_served(self, group: int) -> bool:
+        return self._planner.goals[group].is_served
 
     def _untried(self, variant: Variant, group: int) -> list[Workload]:
         return [workload for workload in self._groups[group] if variant.key not in self._archive.trials[workload.key]]

@@ -35,9 +35,10 @@ class Goal:
     tried: set[Point] = field(default_factory=set)
     pending: set[Point] = field(default_factory=set)
     best_us: float = math.inf
+    is_served: bool = True
 
     def is_open(self, point: Point) -> bool:
-        return point not in self.tried and point not in self.pending
+        return self.is_served and point not in self.tried and point not in self.pending
 
     def leaders(self) -> list[Point]:
         return [point for point, _ in sorted(self.times, key=lambda entry: entry[1])[:LEADERS]]
@@ -76,7 +77,9 @@ class Planner:
 
     def choose(self) -> tuple[Point, list[int]] | None:
         """None once every point has been tried for every goal."""
-        goals = self._random.sample(self.goals, min(len(self.goals), GOALS_AT_ONCE))
+        served = [goal for goal in self.goals if goal.is_served]
+        if not (goals := self._random.sample(served, min(len(served), GOALS_AT_ONCE))):
+            return None
         modelled = [goal for goal in goals if len(goal.times) >= STARTS]
         choice = self._by_promise(goals, modelled) if modelled else self._start(goals)
         choice = choice or self._any_left()

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from autoforge.records import Config, Interface, Variant, is_tile_key
+from autoforge.records import NO_BACKWARD, NOT_SERVED, Config, Interface, Variant, is_tile_key
 from autoforge.search.archive import Archive
 
 
@@ -52,7 +52,8 @@ def _sides(unmet: list[Any], met: list[Any]) -> list[list[Any]]:
 def _next_probe(archive: Archive, kernel: str, key: str, side: list[Any]) -> Config | None:
     for value in side:
         variant = Variant(kernel, archive.interfaces[kernel].default | {key: value})
-        statuses = [trials[variant.key].verdict.status for trials in archive.trials.values() if variant.key in trials]
+        verdicts = [trials[variant.key].verdict for trials in archive.trials.values() if variant.key in trials]
+        statuses = [verdict.status for verdict in verdicts if verdict.reason not in (NOT_SERVED, NO_BACKWARD)]
         if not statuses:
             return variant.config
         if "passed" in statuses:

@@ -65,7 +65,7 @@ class _Loader:
             where=tuple(form.where),
             workloads=domain.workloads,
             reference=reference,
-            seeds=tuple(self.existing(seed, ["seeds", index]) for index, seed in enumerate(form.seeds)),
+            seeds=tuple(self.seed(seed, ["seeds", index]) for index, seed in enumerate(form.seeds)),
             bundled_seeds=tuple(sorted((BUNDLED_SEEDS / self.path.parent.name).glob("*.py"))) if is_bundled else (),
             pythonpath=self.pythonpath,
             generator=self.optional(form.generator, ["generator"]),
@@ -93,6 +93,13 @@ class _Loader:
             advice = suggest(path.name, beside) if beside else ""
             raise self.document.error(at, f"{at[0]}: {written} does not exist in {path.parent}. {advice}".rstrip())
         return path.resolve()
+
+    def seed(self, written: str, at: Location) -> Path:
+        if ":" not in Path(written).name:
+            return self.existing(written, at)
+        function = self.function(written, at)
+        file = function.file or self.path.parent / function.module
+        return file.with_name(f"{file.name}:{function.name}")
 
     def function(self, written: str, at: Location) -> Function:
         module, _, name = (part.strip() for part in written.rpartition(":"))

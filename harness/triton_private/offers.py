@@ -8,7 +8,7 @@ from triton.runtime.autotuner import Autotuner, Heuristics
 
 from autoforge.harness.protocol import Offer
 from autoforge.harness.triton_private.launches import Launching
-from autoforge.harness.triton_private.pins import OPTIONS, layers
+from autoforge.harness.triton_private.pins import OPTIONS, layers, name_of
 
 MAX_LISTED = 2000
 _COMPILER_DEFAULTS = {"num_warps": 4, "num_stages": 3}
@@ -18,6 +18,12 @@ def offers_of(launches: Iterable[Launching]) -> tuple[Offer, ...]:
     """One for each kernel, from its first launch."""
     firsts = {launch.function: launch for launch in reversed(list(launches)) if not launch.is_direct}
     return tuple(map(_offer, reversed(firsts.values())))
+
+
+def chosen_by_autotune(kernel: Any) -> dict[str, Any]:
+    """At the kernel's latest launch, as launch keys."""
+    configs = [wrapper.best_config for wrapper in layers(kernel) if hasattr(wrapper, "best_config")]
+    return {f"{name_of(kernel)}.{name}": v for config in configs for name, v in _plain(config.all_kwargs()).items()}
 
 
 def _offer(launch: Launching) -> Offer:

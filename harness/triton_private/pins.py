@@ -6,11 +6,13 @@ Exports copy this file, so it needs only torch and Triton.
 import contextlib
 import copy
 import functools
-from collections.abc import Callable, Iterator, Mapping
+import hashlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any
 
 import torch
+import triton.language as tl
 from triton.runtime.autotuner import Autotuner, Heuristics
 from triton.runtime.jit import KernelInterface
 
@@ -49,6 +51,30 @@ def layers(kernel: Any) -> list[Any]:
 
 def name_of(kernel: Any) -> str:
     return str(getattr(layers(kernel)[-1], "__name__", ""))
+
+
+def code_of(kernel: Any) -> str:
+    return hashlib.sha256(layers(kernel)[-1].src.encode()).hexdigest()[:12]
+
+
+def signature_of(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
+    """All that decides a launch, except its floats and the values in its tensors."""
+    named = {**dict(zip(layers(kernel)[-1].arg_names, args, strict=False)), **kwargs}
+    return ", ".join(f"{name}={_spelled(value)}" for name, value in named.items())
+
+
+def _spelled(value: Any) -> str:
+    if isinstance(value, torch.Tensor):
+        return f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}"
+    if isinstance(value, tuple):
+        return f"({', '.join(map(_spelled, value))})"
+    if value is None or isinstance(value, int | str | tl.dtype):
+        return str(value)
+    if isinstance(value, tl.constexpr):
+        return _spelled(value.value)
+    if hasattr(value, "base"):  # a descriptor
+        return f"{_spelled(value.base)}{getattr(value, 'block_shape', '')}"
+    return str(getattr(value, "__name__", type(value).__name__))
 
 
 def launch(kernel: Any, grid: Any, settings: Mapping[str, Any], /, *args: Any, **kwargs: Any) -> Any:

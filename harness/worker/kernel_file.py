@@ -14,7 +14,7 @@ from autoforge.harness.functions import leaves, run_as_module
 from autoforge.harness.protocol import MAIN_FILE, Fault, Signature, Start
 from autoforge.harness.triton_private.pins import pinned
 from autoforge.harness.worker.program import Program
-from autoforge.records import Config, Interface, is_launch_key
+from autoforge.records import NO_BACKWARD, NOT_SERVED, Config, Interface, is_launch_key
 from autoforge.sources import canonical
 
 MAX_CHOICES = 10_000
@@ -34,10 +34,10 @@ class KernelFile:
     def declines(self, config: Config, signature: Signature) -> str | None:
         """Why the kernel doesn't offer itself at this size, if it doesn't."""
         if signature.phase == "backward" and not self.interface.has_backward:
-            return "it has no forward and backward"
+            return NO_BACKWARD
         serves, valid = getattr(self._module, "serves", None), getattr(self._module, "valid", None)
         if serves and not serves(dict(signature.values), self._start.environment.gpu):
-            return "serves() declines this size"
+            return NOT_SERVED
         if valid and not valid(self._keywords(config), dict(signature.values)):
             return "valid() rules this config out"
         return None
