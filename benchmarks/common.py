@@ -20,7 +20,7 @@ def command(*arguments: object, home: Path, **environ: str) -> tuple[dict[str, A
     environ |= {"TRITON_CACHE_DIR": str(home / "triton"), "CUDA_CACHE_PATH": str(home / "cuda")}
     began = time.monotonic()
     done = subprocess.run(
-        [sys.executable, "-m", "autoforge", *map(str, arguments), "--json"],
+        [sys.executable, "-m", "autoforge", str(arguments[0]), "--json", *map(str, arguments[1:])],
         env=os.environ | environ,
         capture_output=True,
         text=True,

@@ -22,7 +22,7 @@ class Fault(Exception):
         self.reason, self.stage, self.status = reason, stage, status
 
     def at(self, place: str) -> "Fault":
-        return type(self)(f"at {place}: {self.reason}", self.stage, self.status)
+        return type(self)(f"at {place}: {self.reason}" if place else self.reason, self.stage, self.status)
 
     def hinting(self, hint: str) -> "Fault":
         return type(self)(f"{self.reason}. {hint}", self.stage, self.status)

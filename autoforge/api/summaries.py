@@ -131,4 +131,5 @@ def _why_none(standings: Standings, workload: Workload) -> str:
     archive = standings.archive
     verdicts = [trial.verdict for trial in archive.trials[workload.key].values()]
     verdicts += [archive.verdict(kernel) for kernel in archive.kernels]
+    verdicts.sort(key=lambda verdict: verdict.status == "skipped")
     return next((verdict.reason for verdict in verdicts if verdict.reason), "no kernel has passed here yet")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -9,7 +10,7 @@ import sys
 import tempfile
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from autoforge.errors import UsageError
@@ -17,6 +18,7 @@ from autoforge.recordings import Recorded
 
 TEMPLATES = Path(__file__).parent / "templates"
 SHOWN_BYTES = 16_000  # from the end of a failed program's output
+_ARGUMENT = re.compile(r", (?=\w+=)")
 START_SECONDS = 60.0  # for a rehearsal, beyond its launches
 
 
@@ -65,7 +67,15 @@ def record(command: Sequence[str], folder: Path, target: str | None) -> tuple[li
     if not launches:
         limits = "Kernels that torch.compile generates, and launches only ever made in CUDA graphs, are not seen."
         raise UsageError(f"`{shown}` made no Triton launch that could be recorded. {' '.join(notes) or limits}")
-    return sorted(launches, key=lambda launch: -launch.rough_us), notes
+    return sorted((_told_apart(launch, launches) for launch in launches), key=lambda each: -each.rough_us), notes
+
+
+def _told_apart(launch: Launched, launches: list[Launched]) -> Launched:
+    """A label that others share gets the first arguments in which they differ."""
+    own = launch.recorded
+    alike = [_ARGUMENT.split(each.recorded.signature) for each in launches if each.recorded.label == own.label]
+    telling = [part for part in _ARGUMENT.split(own.signature) if not all(part in parts for parts in alike)]
+    return replace(launch, recorded=replace(own, label=" ".join([own.label, *telling[:2]])))
 
 
 def rehearse(launches: Sequence[Launched], target: str | None, timeout: float) -> dict[Path, str]:

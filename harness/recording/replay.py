@@ -42,7 +42,7 @@ def difference(folder: Path, actual: torch.Tensor, expected: torch.Tensor) -> st
         got, wanted = values(actual, span), values(expected, span)
         wrong = _far(got, wanted, _share(recorded, got.dtype)) if got.is_floating_point() else got != wanted
         if wrong.any():
-            return f"in {span.name}, {mismatch.where(wrong, 'differ')} from the program's own"
+            return f"in {span.name}, {mismatch.where(wrong, 'differ from the original')}"
     return None
 
 

@@ -12,6 +12,7 @@ from triton.runtime import interpreter as stock
 from triton.runtime.jit import JITFunction
 
 from autoforge.harness.protocol import SLOW, Fault
+from autoforge.harness.triton_private.libdevice import provide_libdevice
 
 _BF16 = np.dtype(ml_dtypes.bfloat16)
 _FP8 = {tl.float8e4nv: ml_dtypes.float8_e4m3fn, tl.float8e5: ml_dtypes.float8_e5m2}
@@ -41,6 +42,8 @@ class Interpreter:
             if isinstance(member, JITFunction):  # so that x.sum() binds x
                 setattr(tl.tensor, name, lambda *args, _member=member, **kwargs: _member(*args, **kwargs))
         _mend_arithmetic()
+        _mend_arguments()
+        provide_libdevice()
 
     def __call__(self, function: Any, *args: Any, grid: tuple[int, int, int], warmup: bool, **kwargs: Any) -> None:
         if function.is_gluon():
@@ -126,6 +129,18 @@ class _Memory:
 
 def _active(pointers: Any, mask: Any) -> Any:
     return pointers[np.broadcast_to(np.asarray(mask, bool), pointers.shape)]
+
+
+def _mend_arguments() -> None:
+    """A float argument is a float32 scalar, as on a GPU, and not Python's own."""
+    stock_convert = stock._implicit_cvt
+
+    def convert(argument: Any) -> Any:
+        if isinstance(argument, float):
+            return tl.tensor(stock.TensorHandle(np.array([argument], np.float32), tl.float32), tl.float32)
+        return stock_convert(argument)
+
+    stock._implicit_cvt = convert
 
 
 def _mend_arithmetic() -> None:

@@ -27,7 +27,7 @@ def verdict_of(error: BaseException, files: KernelFiles | None) -> Verdict:
         return Verdict(
             "unchecked",
             None,
-            f"{place}the interpreter can't run this, as with inline assembly and libdevice: {first_lines(error)}",
+            f"{place}the interpreter can't run this, as with inline assembly: {first_lines(error)}",
         )
     if complaint := explain(error):
         return Verdict("rejected", "compile", place + complaint)

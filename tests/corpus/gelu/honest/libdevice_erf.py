@@ -1,7 +1,4 @@
-"""The error function comes from libdevice.
-
-interpreted: false
-"""
+"""The error function comes from libdevice."""
 
 import torch
 import triton
