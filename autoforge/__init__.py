@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from autoforge.api.lineage import Lineage, lineage
     from autoforge.api.optimizing import optimize
     from autoforge.api.proposing import Proposal, propose
+    from autoforge.api.recording import tune_program
     from autoforge.api.session import Options
     from autoforge.api.showing import show
     from autoforge.api.tuning import tune
@@ -41,6 +42,7 @@ __all__ = [
     "propose",
     "show",
     "tune",
+    "tune_program",
 ]
 _HOMES = {
     "check": "api.checking",
@@ -50,6 +52,7 @@ _HOMES = {
     **dict.fromkeys(["Lineage", "lineage"], "api.lineage"),
     **dict.fromkeys(["Proposal", "propose"], "api.proposing"),
     "tune": "api.tuning",
+    "tune_program": "api.recording",
     "Options": "api.session",
     "show": "api.showing",
     **dict.fromkeys(["HarnessError", "TaskError", "UsageError"], "errors"),
