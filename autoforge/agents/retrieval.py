@@ -1,5 +1,6 @@
 """Finds the playbook's notes, the seeds and the lessons that bear on a prompt."""
 
+import functools
 import math
 import re
 import statistics
@@ -41,8 +42,7 @@ def nearest(query: str, items: Sequence[T], count: int, text: Callable[[T], str]
 
 def nearest_seeds(task: Task, count: int) -> list[str]:
     """One seed from each of the nearest other tasks. A task's own seeds are parents, or else were ruled out."""
-    others = [load_task(name) for name in bundled_tasks() if name != task.name and (BUNDLED_SEEDS / name).is_dir()]
-    seeds = [(other.name, read_text(path), outline(other)) for other in others for path in other.bundled_seeds]
+    seeds = [seed for seed in _bundled_seeds() if seed[0] != task.name]
     by_task: dict[str, str] = {}
     for name, source, _ in nearest(outline(task), seeds, len(seeds), " ".join):
         by_task.setdefault(name, source)
@@ -62,6 +62,13 @@ def best_lessons(notebook: Notebook, query: str, count: int) -> list[Lesson]:
         return statistics.fmean([UNTRIED_WORTH, *notebook.lesson_rewards[lesson.id].values()])
 
     return sorted(pool, key=worth, reverse=True)[:count]
+
+
+@functools.cache
+def _bundled_seeds() -> list[tuple[str, str, str]]:
+    """Each one's task, its source, and that task's outline."""
+    tasks = [load_task(name) for name in bundled_tasks() if (BUNDLED_SEEDS / name).is_dir()]
+    return [(task.name, read_text(path), outline(task)) for task in tasks for path in task.bundled_seeds]
 
 
 def _bag(text: str) -> Counter[str]:

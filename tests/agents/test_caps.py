@@ -28,6 +28,8 @@ class Spendthrift(Backend):
 
 @pytest.fixture
 def spend(machine, monkeypatch):
+    monkeypatch.setattr("autoforge.agents.model.DOWN_AFTER", 99)  # so that only a cap ends the run
+
     def spend(reports=True, **caps):
         monkeypatch.setattr("autoforge.agents.team.open_backend", lambda _: model)
         model = Spendthrift(reports)

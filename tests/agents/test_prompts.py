@@ -5,11 +5,22 @@ import pytest
 
 import autoforge
 from autoforge.agents.prompts import Prompts
+from autoforge.agents.replies import whole_file
 from autoforge.agents.templating import Templates
 from autoforge.harness.targets import TARGETS, target_named
 from autoforge.records import Environment
 from autoforge.task.load import bundled_tasks, load_task
 from tests.agents.stand_ins import answer, by_role, propose, source
+
+PRODUCT = """\
+name: product
+reference: reference.py:product
+inputs:
+  a: {shape: [M, K], dtype: float16}
+  b: {shape: [N, K], dtype: float16}
+workloads:
+  - {M: 256, N: 256, K: 256}
+"""
 
 
 def system(task, target="sm90"):
@@ -33,6 +44,16 @@ def test_a_prompt_has_the_reference_and_the_domain(name):
 def test_a_prompt_has_the_limits_of_its_own_gpu(target):
     text = system("rms_norm", target)
     assert (f"{target_named(target).sms} SMs" in text, "wgmma" in text) == (True, target == "sm90")
+
+
+def test_the_playbooks_gluon_example_compiles(project):
+    note = Templates().render("gluon.md", gpu=target_named("sm90"), triton="3.6.0")
+    project.write("reference.py", "def product(a, b):\n    return a @ b.T\n")
+    project.write("task.yaml", PRODUCT)
+    options = autoforge.Options(store=project.store, target="sm90")
+    outcome = autoforge.check(project.task, project.write("kernel.py", whole_file(note)), options=options)
+    assert outcome.status == ("passed" if outcome.timed else "unchecked"), outcome.reason
+    assert [(each["loads"], each["matrix"]) for each in outcome.results[0].launches] == [("tma", "wgmma")]
 
 
 def test_notes_are_chosen_for_the_role(machine, hire):

@@ -8,6 +8,7 @@ import pytest
 from autoforge import UsageError
 from autoforge.agents.backends import open_backend
 from autoforge.agents.backends.base import Transcript
+from autoforge.budget import Budget
 from autoforge.journal import Brief, Request, Usage
 from tests.agents.provider import CACHED, FRESH, KEY, OUTPUT, SILENCE, Status, Stream
 from tests.agents.stand_ins import answer, key, notebook, optimize, propose, source
@@ -134,9 +135,17 @@ def test_a_model_that_keeps_refusing_is_dropped(provider, machine, llm, status, 
 
 
 @both
-def test_what_was_said_when_the_run_ends_is_stored(provider, machine, llm):
+def test_what_was_said_when_the_run_ends_is_stored(provider, machine, monkeypatch, llm):
+    transcripts, backend = [], type(open_backend(llm))
+
+    def complete(self, request, max_tokens, transcript, complete=backend.complete):
+        transcripts.append(transcript)
+        complete(self, request, max_tokens, transcript)
+
+    monkeypatch.setattr(backend, "complete", complete)
+    monkeypatch.setattr(Budget, "left", property(lambda _: float(transcripts[-1].text != "I was about to")))
     provider.otherwise = lambda body: Stream("I was about to", "silence")
-    proposal = propose(llm, budget=3, prices={llm: (1, 5)})
+    proposal = propose(llm, prices={llm: (1, 5)})
     (reply,) = (each.reply for each in notebook().exchanges.values() if each.brief.role == "draft")
     assert (reply.text, reply.detail, reply.usage.estimated) == ("I was about to", "the run ended first", True)
     assert proposal.models[0].usd > reply.usd > 0
