@@ -108,7 +108,9 @@ def ours(replay: Replay) -> Iterator[None]:
     kernel = Kernel("")
     archive = Archive(replace(load_task("rms_norm"), workloads=tuple(workloads)), [kernel])
     archive.describe(kernel.id, Interface(replay.recorded.space, replay.default))
-    while not replay.is_done():  # if it stops too soon, it is run again, as a user would
+    spent = -1.0
+    while replay.seconds > spent:  # if it stops too soon, it is run again, as a user would
+        spent = replay.seconds
         tuner, flying = Tuner(archive, workloads, seed=replay.random.getrandbits(32)), collections.deque[Candidate]()
         while True:
             while len(flying) < replay.width and (candidate := tuner.ask()):
