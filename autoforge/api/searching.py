@@ -33,7 +33,7 @@ class Search:
         task, environment = session.task, session.ready.environment
         single = isinstance(session.standings, SingleStandings)
         self.hints = hints(history, task, environment)
-        self.tuner = Tuner(self.archive, session.workloads, self.hints, single=single)
+        self.tuner = Tuner(self.archive, session.workloads, self.hints, single=single, cores=session.ready.cores)
         self._missed = environment.timed and why_none_count(history, task, environment, self.archive.kernels.values())
         session.summarize = lambda: _summarize(session)
 

@@ -27,10 +27,11 @@ class Explorer:
         groups: Sequence[Sequence[Workload]],
         hints: Mapping[str, Sequence[Config]],
         rng: random.Random,
+        cores: int,
     ) -> None:
         """The workloads of a group must share a config. `hints` did well elsewhere, and are by workload."""
         self.kernel, self._archive, self._groups, self._random = kernel, archive, groups, rng
-        self._all = list(range(len(groups)))
+        self._all, self._cores = list(range(len(groups))), cores
         self._pending: dict[int, tuple[Variant, list[int]]] = {}
         self._busy: set[tuple[VariantKey, int]] = set()
         self.tried: set[VariantKey] = set()
@@ -95,7 +96,8 @@ class Explorer:
     def _plan_afresh(self) -> None:
         """From the archive, in the space that is now known to be safe."""
         self._space = Space(self._safety.interface)
-        self._planner = Planner(self._space, [sum(w.weight for w in group) for group in self._groups], self._random)
+        weights = [sum(workload.weight for workload in group) for group in self._groups]
+        self._planner = Planner(self._space, weights, self._random, self._cores)
         for group, workloads in enumerate(self._groups):
             for trial in self._archive.trials[workloads[0].key].values():
                 if trial.variant.kernel == self.kernel.id:

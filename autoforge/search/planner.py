@@ -21,6 +21,7 @@ MEMORY = 160  # results in a model: the fastest, and the latest
 OPTUNAS_TURN = 6  # every so often its suggestion is taken unseen, in case our model is the wrong one for the space
 TRIAL_SECONDS = 0.04  # beyond the replays themselves
 WORTH_TIMING = 0.02  # a goal's share of the largest expected gain
+CHEAP = 0.5  # as a share of a compile, for which a config is timed at every goal, since models miss narrow optima
 REAL_GAIN = 1.01
 PATIENCE = 32
 
@@ -45,8 +46,8 @@ class Goal:
 
 
 class Planner:
-    def __init__(self, space: Space, weights: Sequence[float], rng: random.Random) -> None:
-        self._space, self._random = space, rng
+    def __init__(self, space: Space, weights: Sequence[float], rng: random.Random, cores: int) -> None:
+        self._space, self._random, self._cores = space, rng, cores
         self.goals = [
             Goal(n, weight, Tpe(space, rng.getrandbits(32)), Surrogate(space, rng)) for n, weight in enumerate(weights)
         ]
@@ -109,9 +110,11 @@ class Planner:
             return None
         asked = np.array(points, float)
         gains = np.array([self._gains(goal, points, asked) for goal in modelled])
-        is_wanted = gains > WORTH_TIMING * gains.max(0)
-        timing = np.array([TRIAL_SECONDS + 10e-6 * goal.best_us for goal in modelled]) @ is_wanted
-        worth = gains.sum(0) * self._chances(asked) / (self._compile_costs(points, asked) + timing + 1e-9)
+        each = np.array([TRIAL_SECONDS + 10e-6 * goal.best_us for goal in modelled])
+        compiling = self._compile_costs(points, asked) / self._cores
+        is_open = np.array([[goal.is_open(point) for point in points] for goal in modelled])
+        is_wanted = (gains > WORTH_TIMING * gains.max(0)) | (is_open & (each.sum() < CHEAP * compiling))
+        worth = gains.sum(0) * self._chances(asked) / (compiling + each @ is_wanted + 1e-9)
         best = int(worth.argmax())
         wanting = [goal for goal, wanted in zip(modelled, is_wanted[:, best], strict=True) if wanted]
         wanting += [goal for goal in goals if len(goal.times) < STARTS and goal.is_open(points[best])]

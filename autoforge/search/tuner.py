@@ -28,11 +28,12 @@ class Tuner:
         hints: Mapping[str, Sequence[Config]] | None = None,
         seed: int | None = None,
         single: bool = False,
+        cores: int = 1,
     ) -> None:
         """`hints` are configs that did well elsewhere, by workload. With `single`, one config is to serve them all."""
         self._archive, self._workloads, self._hints = archive, workloads, hints or {}
         self._groups = [workloads] if single else [[workload] for workload in workloads]
-        self._random, self._threads = random.Random(seed), ThreadpoolController()
+        self._random, self._threads, self._cores = random.Random(seed), ThreadpoolController(), cores
         self._explorers: dict[str, Explorer] = {}
         self._asked: dict[int, Explorer] = {}
 
@@ -67,7 +68,7 @@ class Tuner:
     def _explorer(self, kernel: Kernel) -> Explorer:
         if kernel.id not in self._explorers:
             hints = {w.key: [*self._inherited(kernel, w), *self._hints.get(w.key, ())] for w in self._workloads}
-            self._explorers[kernel.id] = Explorer(self._archive, kernel, self._groups, hints, self._random)
+            self._explorers[kernel.id] = Explorer(self._archive, kernel, self._groups, hints, self._random, self._cores)
         return self._explorers[kernel.id]
 
     def _inherited(self, kernel: Kernel, workload: Workload) -> list[Config]:

@@ -1,0 +1,34 @@
+from types import SimpleNamespace
+
+from autoforge.harness.compiler import FEWEST_FOR_A_CAP, Compiler
+from autoforge.harness.protocol import Build
+from autoforge.harness.workers import Hung
+from autoforge.jobs import TrialJob
+from tests.project import KERNEL
+
+
+def test_configs_that_launch_the_same_binary_in_the_same_way_share_a_code(running):
+    source = KERNEL.replace("BLOCK=1024):", "BLOCK=1024, UNUSED=0, SPARE=0):").replace("BLOCK),)", "BLOCK) + SPARE,)")
+    kernel, default = running.kernel(source), {"BLOCK": 1024, "UNUSED": 0, "SPARE": 0}
+    changes = [{}, {"UNUSED": 1}, {"SPARE": 1}, {"BLOCK": 2048}]
+    codes = [running.perform(TrialJob(kernel, default | each, running.task.workloads))[0].code for each in changes]
+    assert [code == codes[0] for code in codes] == [True, True, False, False]
+
+
+def test_a_compile_far_slower_than_its_fellows_is_given_up_unless_it_is_essential(running):
+    class Timed(Compiler):
+        def _ask(self, kernel, request, timeout, urgent):
+            if request.config["seconds"] > timeout:
+                raise Hung("it hung")
+            return [Build()], request.config["seconds"]
+
+        def survey(self, kernel, config, sizes, urgent=False):
+            return [Build(missing=("binary",))]
+
+    def status(seconds, is_patient=False):
+        sizes = [running.task.workloads[0].size]
+        return compiler.build(kernel, {"seconds": seconds}, sizes, is_patient=is_patient)[0].verdict.status
+
+    compiler, kernel = Timed(running.task, None, 1, 20.0), SimpleNamespace(id="k")
+    assert [status(30), *(status(2) for _ in range(FEWEST_FOR_A_CAP))] == ["passed"] * (FEWEST_FOR_A_CAP + 1)
+    assert [status(7), status(30), status(30, True), status(50, True)] == ["passed", "skipped", "passed", "rejected"]
