@@ -37,9 +37,9 @@ def current_kernels(history: History, seeds: Iterable[Kernel]) -> list[Kernel]:
 def counting(history: History, task: Task, environment: Environment, timeout: float = 0.0) -> list[Record]:
     """A kernel that timed out gets another chance once a run allows it longer."""
     own = [stored for stored in history.results if stored.definition == task.key]
-    longest = max([timeout, *(stored.timeout for stored in own)])
+    longest = max([timeout, *(stored.timeout for stored in own if stored.environment.key == environment.key)])
     here = (stored for stored in own if stored.environment.key == environment.key or _rules_out(stored, environment))
-    return [stored.record for stored in here if stored.timeout == longest or not _timed_out(stored.record)]
+    return [stored.record for stored in here if stored.timeout >= longest or not _timed_out(stored.record)]
 
 
 def hints(history: History, task: Task, environment: Environment) -> dict[str, list[Config]]:

@@ -19,10 +19,11 @@ from autoforge.store.reader import locate, read_history, read_journal
 from tests.search.world import TASK, World, climb, race, trial
 
 INTERFACE = Interface({"A": [1, 2, 4]}, {"A": 1})
+OFF = "8 values are off in the tail"
 
 
 def source(us, **facts):
-    """`us` is its time at A=4. Other facts are `wrong`, which is "anywhere" or "gpu", and `loads`."""
+    """`us` is its time at A=4. Other facts are `wrong`, which is "anywhere" or "gpu", its `reason`, and `loads`."""
     lines = "".join(f"{name} = {value!r}\n" for name, value in {"us": us, **facts}.items())
     return f"import triton\n\n{lines}\n\ndef run(x, weight, eps, *, A=1): ...\n"
 
@@ -36,7 +37,7 @@ def answer(text, change="something"):
 
 
 def fact(kernel, name, otherwise=None):
-    found = re.search(rf"^{name} = '?([\w.]+)", kernel.source, re.MULTILINE)
+    found = re.search(rf"^{name} = '?([\w. ]+)", kernel.source, re.MULTILINE)
     return found[1] if found else otherwise
 
 
@@ -76,7 +77,7 @@ class Machine(World):
         kernel, subject = job.kernel, Variant(job.kernel.id, INTERFACE.default | job.config)
         if isinstance(job, ClimbJob):
             is_wrong = fact(kernel, "wrong") in ("anywhere", "gpu" if self.has_gpu else "")
-            verdict = Verdict("rejected", "shapes", "8 values are off in the tail") if is_wrong else Verdict()
+            verdict = Verdict("rejected", "shapes", fact(kernel, "reason", OFF)) if is_wrong else Verdict()
             return [replace(climb(subject, verdict, job.region), interface=INTERFACE)]
         us, loads = self._us(kernel, subject.config), fact(kernel, "loads", "plain")
         trials = [replace(trial(subject, us, each, loads=loads), code=digest([us, loads])) for each in job.workloads]

@@ -104,6 +104,16 @@ def test_optimize_leaves_its_prompts_to_the_next_run(machine):
     assert optimize("mailbox/box", seeds=True, max_calls=0).results[0].kernel == key(FAST)
 
 
+def test_a_hang_on_the_gpu_counts_though_the_cpu_was_given_longer(machine, monkeypatch):
+    machine.has_gpu, patient = False, autoforge.Options(timeout=90)
+    post(1)
+    reply(answer(source(5, wrong="gpu", reason="timed out after 20 s")))
+    assert autoforge.propose("rms_norm", llm="mailbox/box", count=1, seeds=False, options=patient).queued
+    on_the_gpu(machine, monkeypatch)
+    post(1)
+    assert waiting()[0][0] == "repair"
+
+
 def test_a_prompt_that_was_removed_is_asked_anew(machine):
     post(1)
     (first,) = notebook().exchanges
