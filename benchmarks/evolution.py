@@ -93,7 +93,7 @@ class Experiment:
     def row(self) -> list[object]:
         summary, authors = autoforge.show(self.task, store=self.store), self.notebook().authors
         working = sum(kernel.ok for kernel in summary.kernels if kernel.id in authors)
-        known = [self.task, self.arm, summary.device, self.calls(), f"{working} of {len(authors)}"]
+        known = [self.task, self.arm, summary.device or "", self.calls(), f"{working} of {len(authors)}"]
         results = summary.results
         if not all(result.us and result.speedup for result in results):
             return [*known, "", "no verified kernel for every workload", "", ""]

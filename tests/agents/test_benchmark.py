@@ -3,7 +3,7 @@
 import itertools
 from pathlib import Path
 
-from benchmarks.evolution import Experiment, main
+from benchmarks.evolution import STARTS, Experiment, main
 from tests.agents.stand_ins import answer, improver, source
 
 OPTIONS = ["home", "rms_norm", "--calls", "10"]
@@ -35,6 +35,16 @@ def test_both_arms_get_equal_calls_through_a_mailbox(machine, capsys):
     assert len({each.request.text for each in samples.asked("draft")}) == 1
     loop, samples = rows(capsys)
     assert (loop[3], samples[3:6], int(loop[5]) > 1) == ("10", ["10", "10 of 10", "1"], True)
+
+
+def test_samples_of_a_given_kernel_wait_for_its_profile(machine, monkeypatch):
+    (start := Path("naive.py")).write_text(source(70))
+    monkeypatch.setitem(STARTS, "rms_norm", start)
+    for step in ("ask", "judge", "ask"):
+        assert not notebooks()[1].exchanges
+        machine.has_gpu = step == "judge"
+        main([step, *OPTIONS])
+    assert ["{'A': 4}: 70.0 us" in each.request.prompt for each in notebooks()[1].exchanges.values()] == [True] * 10
 
 
 def test_samples_stay_independent_in_a_live_run(machine, hire, capsys):
