@@ -24,6 +24,10 @@ class HarnessError(Exception):
     """A fault of autoforge or of the machine, which says nothing about any kernel."""
 
 
+class MachineError(HarnessError):
+    """A judge or its card has failed. Its jobs may succeed with another."""
+
+
 def suggest(word: object, known: Iterable[str]) -> str:
     """A sentence with the nearest right word, or with all of them where none is near."""
     by_folded = {name.casefold(): name for name in known}

@@ -17,6 +17,8 @@ class HarnessOptions:
     warm_l2: bool = False
     require_sandbox: bool = False
     log: Path | None = None
+    device: str | None = None  # its CUDA_VISIBLE_DEVICES
+    cores: int | None = None  # where several judges share a host
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,11 @@ class Ready:
     cores: int
     too_large: dict[str, str] = field(default_factory=dict)  # by workload
     notes: tuple[str, ...] = ()
+
+
+def width_for(ready: Ready) -> int:
+    """How many jobs keep every core compiling while the GPU times."""
+    return ready.cores + (4 if ready.environment.timed else 1)
 
 
 @dataclass(frozen=True)
@@ -76,6 +83,8 @@ class Answer:
 
 class Evaluator(Protocol):
     """The harness, as the loop sees it."""
+
+    def ready(self, timeout: float | None = None) -> Ready | None: ...
 
     def submit(self, job: Job) -> int: ...
 

@@ -1,16 +1,18 @@
 """The harness as its callers see it: jobs go in, and records come out."""
 
+import contextlib
 import itertools
 import os
 import shutil
+import socket
 import subprocess
 import tempfile
 from pathlib import Path
 from typing import Any, Self
 
-from autoforge.errors import HarnessError
+from autoforge.errors import MachineError
+from autoforge.harness.caches import SCRATCH_PREFIX
 from autoforge.harness.processes import end_session, spawn
-from autoforge.harness.targets import target_named
 from autoforge.jobs import Answer, HarnessOptions, Job, Ready
 from autoforge.task.model import Task
 
@@ -19,13 +21,12 @@ class Harness:
     """Owns the judge's process and all that descends from it."""
 
     def __init__(self, task: Task, options: HarnessOptions) -> None:
-        if options.target:
-            target_named(options.target)
         self._ids = itertools.count()
-        self._scratch = Path(tempfile.mkdtemp(prefix="autoforge-"))
+        self._scratch = Path(tempfile.mkdtemp(prefix=SCRATCH_PREFIX))
         self._log = options.log or self._scratch / "judge.log"
+        environ = {**os.environ, **({"CUDA_VISIBLE_DEVICES": options.device} if options.device else {})}
         with self._log.open("ab") as log:
-            self._judge, self._channel = spawn("autoforge.harness.service", os.environ, log=log, new_session=True)
+            self._judge, self._channel = spawn("autoforge.harness.service", environ, log=log, new_session=True)
         self._channel.send((task, options, self._scratch))
 
     def __enter__(self) -> Self:
@@ -47,18 +48,24 @@ class Harness:
     def cancel(self, job: int) -> None:
         self._send((job, None))
 
+    def order(self, number: int, job: Job | None) -> None:
+        """For a caller that numbers its own jobs, and receives in another thread. None cancels. May raise OSError."""
+        self._channel.send((number, job))
+
     def receive(self, timeout: float) -> Answer | None:
         answer: Answer | None = self._next(timeout)
         return answer
 
     def close(self) -> None:
-        self._channel.socket.close()  # the judge takes that as the order to end everything
+        with contextlib.suppress(OSError):
+            self._channel.socket.shutdown(socket.SHUT_RDWR)  # the judge takes that as the order to end everything
         try:
             self._judge.wait(0.8)
         except subprocess.TimeoutExpired:
             self._judge.kill()
         end_session(self._judge.pid, patience=0.4)
         self._judge.poll()
+        self._channel.socket.close()
         shutil.rmtree(self._scratch, ignore_errors=True)
 
     def _send(self, message: object) -> None:
@@ -73,7 +80,7 @@ class Harness:
             message = self._channel.receive(timeout)
         except EOFError:
             log = self._log.read_text(errors="replace")[-3000:]
-            raise HarnessError(f"the judge's process ended with status {self._judge.wait()}.\n{log}") from None
+            raise MachineError(f"the judge's process ended with status {self._judge.wait()}.\n{log}") from None
         if isinstance(message, Exception):
             raise message
         return message

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from autoforge.harness import caches
 from autoforge.harness.parents import Parent, Tool, Zygote
 from autoforge.harness.protocol import MAIN_FILE, KernelFiles, Role, Start
 from autoforge.harness.workers import Pool, Worker
@@ -55,7 +56,8 @@ class Crew:
         def start() -> Worker:
             task, is_trusted = self._task, kernel is None or kernel.trusted
             home = self._options.cache / (f"kernels/{kernel.id}" if kernel else "rivals")
-            (home / "compiled").mkdir(parents=True, exist_ok=True)
+            os.close(caches.hold(home))  # as recently used, until its worker holds it
+            (home / "compiled").mkdir(exist_ok=True)
             request = Start(
                 role=role,
                 environment=self._environment,

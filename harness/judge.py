@@ -2,7 +2,9 @@
 
 import contextlib
 import logging
+import re
 import secrets
+import shutil
 import sys
 import time
 from collections.abc import Iterator
@@ -10,9 +12,10 @@ from pathlib import Path
 
 import torch
 
-from autoforge.errors import UsageError
+from autoforge.errors import MachineError, UsageError
 from autoforge.harness import machine, sandbox, sizes
 from autoforge.harness.bench import Bench
+from autoforge.harness.card_lock import CardLock
 from autoforge.harness.cases import Case, Cases, Recipe, Unusable
 from autoforge.harness.compiler import Compiler
 from autoforge.harness.crew import Crew
@@ -23,20 +26,22 @@ from autoforge.harness.turns import Turns, stop_if_cancelled
 from autoforge.harness.workers import Worker
 from autoforge.jobs import HarnessOptions, Ready
 from autoforge.kernel import Kernel
-from autoforge.records import Config
+from autoforge.records import TIMED_OUT, Config
 from autoforge.task.dtypes import is_float
 from autoforge.task.model import Region, Size, Task
 
-_GIB = 1 << 30
+_GIB, LEAST_FREE_DISK = 1 << 30, 64 << 20
+_DISK_IS_FULL = re.compile("No space left|quota exceeded|ptxas|IO failure")
 _LOG = logging.getLogger(__name__)
 
 
 class Judge:
     def __init__(self, zygote: Zygote, task: Task, options: HarnessOptions, scratch: Path) -> None:
         sys.dont_write_bytecode = True
+        self._scratch = scratch
         self.task, self.options, self.seed = task, options, secrets.randbits(32)
         self.environment = machine.detect(options)
-        self.on_gpu, self.cores = self.environment.timed, machine.cores()
+        self.on_gpu, self.cores = self.environment.timed, options.cores or machine.cores()
         device = torch.device("cuda" if self.on_gpu else "cpu")
         torch.set_num_threads(1)  # cases on a CPU are small, and the cores belong to the workers
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
@@ -47,6 +52,7 @@ class Judge:
         self.too_large = {w.key: words for w in task.workloads if (words := self._too_large(w.size))}
         self._benches = [Bench(task, device) for _ in range(1 if self.on_gpu else self.cores)]
         self._turns = Turns(len(self._benches))
+        self._card = CardLock(machine.card_id()).held if self.on_gpu else contextlib.nullcontext
 
     def ready(self) -> Ready:
         """Try the task's own code, so that a mistake in it is found before any kernel is blamed."""
@@ -61,11 +67,12 @@ class Judge:
                     resolve(function)
         if len(self.too_large) < len(task.workloads):
             size = self.sampler(task.region(), self.seed).small()[0]
-            with contextlib.suppress(Unusable):
+            with contextlib.suppress(Unusable), self.bench():
                 self.cases.get(Recipe(size), self.seed)
                 self.cases.check_oracle(size, self.seed)
         notes = tuple(f"Untrusted kernels are not fully contained: {gap}." for gap in gaps)
-        notes += ("Another process is using the GPU, so times will be off.",) * self.card_is_shared()
+        with self.bench():
+            notes += ("Another process is using the GPU, so times will be off.",) * self.card_is_shared()
         return Ready(self.environment, self.cores, self.too_large, notes)
 
     def sampler(self, region: Region, seed: int) -> sizes.Sampler:
@@ -74,12 +81,23 @@ class Judge:
     @contextlib.contextmanager
     def bench(self, urgent: bool = False) -> Iterator[Bench]:
         """Take this last, after any workers, so that the GPU never waits for one to start."""
-        with self._turns.take(urgent) as place:
+        with self._turns.take(urgent) as place, self._card():
             began = time.monotonic()
             try:
                 yield self._benches[place]
             finally:
                 _LOG.info("held the device for %.3f s", time.monotonic() - began)
+
+    def check_machine(self, reason: str) -> None:
+        """Before a kernel is blamed: raise if the disk or the card would have failed any other too."""
+        for folder in (self.options.cache, self._scratch) if _DISK_IS_FULL.search(reason) else ():
+            if shutil.disk_usage(folder).free < LEAST_FREE_DISK:
+                raise UsageError(f"the disk of {folder} is full. Make room, or set AUTOFORGE_CACHE and TMPDIR.")
+        if self.on_gpu and (TIMED_OUT in reason or "out of memory" in reason):
+            with self.bench(urgent=True):
+                free = machine.free_memory()  # a card that has stopped answering raises here, or hangs
+            if free < _GIB and "out of memory" in reason:
+                raise MachineError(f"its card has only {free >> 20:,} MiB of memory free")
 
     def card_is_shared(self) -> bool:
         """Ask this only while holding the bench."""

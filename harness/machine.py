@@ -28,6 +28,15 @@ def cores() -> int:
     return len(os.sched_getaffinity(0))
 
 
+def card_id() -> str:
+    return str(torch.cuda.get_device_properties(0).uuid)
+
+
+def free_memory() -> int:
+    torch.zeros(1, device="cuda").item()
+    return int(torch.cuda.mem_get_info()[0])
+
+
 @functools.cache
 def peak_gb_per_s() -> float:
     """The better of a large copy and a large read."""

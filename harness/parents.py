@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
-from autoforge.errors import HarnessError
+from autoforge.errors import MachineError
 from autoforge.harness.processes import python_command, spawn
 
 _NEEDED = re.compile(r"PATH|LANG|LC_\w+|LD_LIBRARY_PATH|PYTHONHOME|PYTHONUSERBASE|HOME|CC|(CUDA|NVIDIA|TRITON)_\w+")
@@ -44,7 +44,7 @@ class Zygote:
                 self._channel.send((order, argument), descriptors)
                 return self._channel.receive()[0]
             except (EOFError, ConnectionError):
-                raise HarnessError("the workers' parent process has ended") from None
+                raise MachineError("the workers' parent process has ended") from None
 
 
 class Tool:

@@ -1,26 +1,31 @@
 """The judge's process: one thread for each job, until the caller hangs up."""
 
 import contextlib
+import errno
 import logging
 import os
 import queue
 import shutil
+import subprocess
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NoReturn
 
-from autoforge.errors import HarnessError, UsageError
+from autoforge.errors import HarnessError, MachineError, UsageError
+from autoforge.harness import caches
 from autoforge.harness.channel import Channel
 from autoforge.harness.parents import Zygote
 from autoforge.harness.processes import adopt_orphans, end_session, inherited
 from autoforge.harness.turns import Cancelled, cancellation
 from autoforge.jobs import Answer, ClimbJob, CountersJob, HarnessOptions, Job, Ready, TrialJob
-from autoforge.records import Interface, Record
+from autoforge.records import Interface, Record, judged
 from autoforge.task.model import Task
 
+TRIM_SECONDS = 300.0
 _LOG = logging.getLogger("autoforge.harness")
 Perform = Callable[[Job], Iterable[Record | Interface]]
 
@@ -35,6 +40,8 @@ def main() -> None:
     orders: queue.Queue[tuple[int, Job | None]] = queue.Queue()
     threading.Thread(target=_listen, args=(caller, orders, scratch), daemon=True).start()
     with _reporting(caller):
+        caches.hold(scratch)
+        threading.Thread(target=_trim_now_and_then, args=(options.cache,), daemon=True).start()
         ready, perform = _set_up(zygote, task, options, scratch)
         caller.send(ready)
         _LOG.info("ready: %s", ready.environment)
@@ -68,12 +75,18 @@ def _set_up(zygote: Zygote, task: Task, options: HarnessOptions, scratch: Path) 
     trials = Trials(judge)
     races = Races(judge, trials)
 
-    def perform(job: Job) -> Iterable[Record | Interface]:
+    def records(job: Job) -> Iterable[Record | Interface]:
         if isinstance(job, ClimbJob):
             return climb(judge, job)
         if isinstance(job, CountersJob):
             return read_counters(judge, job)
         return trials.run(job) if isinstance(job, TrialJob) else [races.run(job)]
+
+    def perform(job: Job) -> Iterator[Record | Interface]:
+        for found in records(job):
+            for _, verdict in () if isinstance(found, Interface) else judged(found):
+                judge.check_machine(verdict.reason or "")
+            yield found
 
     return judge.ready(), perform
 
@@ -98,7 +111,27 @@ def _reporting(caller: Channel) -> Iterator[None]:
         yield
     except Exception as error:
         with contextlib.suppress(OSError):
-            caller.send(error if isinstance(error, UsageError | HarnessError) else HarnessError(traceback.format_exc()))
+            caller.send(_for_the_caller(error))
+
+
+def _for_the_caller(error: Exception) -> Exception:
+    if isinstance(error, UsageError | HarnessError):
+        return error
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return UsageError(f"a disk is full: {error}. Make room, or set AUTOFORGE_CACHE and TMPDIR.")
+    is_of_the_card = type(error).__name__ in ("AcceleratorError", "OutOfMemoryError")
+    return MachineError(f"its card failed: {error}") if is_of_the_card else HarnessError(traceback.format_exc())
+
+
+def _trim_now_and_then(cache: Path) -> None:
+    """In another process, since walking a cache would take this one's attention from the GPU."""
+    stamp = cache / "trimmed"
+    while True:
+        with contextlib.suppress(OSError, UsageError):
+            if not stamp.exists() or time.time() - stamp.stat().st_mtime > TRIM_SECONDS:
+                stamp.touch()
+                subprocess.run([sys.executable, "-P", "-m", caches.__name__, cache, str(caches.cache_limit())])
+        time.sleep(TRIM_SECONDS / 4)
 
 
 def _listen(caller: Channel, orders: "queue.Queue[tuple[int, Job | None]]", scratch: Path) -> NoReturn:

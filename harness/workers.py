@@ -16,12 +16,13 @@ from pathlib import Path
 import psutil
 from pydantic import TypeAdapter
 
-from autoforge.errors import HarnessError
+from autoforge.errors import MachineError
+from autoforge.harness import caches
 from autoforge.harness.channel import Channel
 from autoforge.harness.parents import Parent
 from autoforge.harness.protocol import Fault, Reply, Request, Start
 from autoforge.harness.turns import Turns, stop_if_cancelled
-from autoforge.records import TIMED_OUT
+from autoforge.records import KILLED, TIMED_OUT
 
 MAX_REPLY_BYTES = 8 << 20
 MAX_CHILDREN = 16
@@ -45,7 +46,7 @@ class Worker:
     def __init__(self, parent: Parent, start: Start, timeout: float, interruptible: bool) -> None:
         """A cancelled job ends an `interruptible` worker. Others cost more to replace than to wait for."""
         self._parent, self._timeout, self._interruptible = parent, timeout, interruptible
-        self._folder = start.scratch
+        self._folder, self._in_use = start.scratch, caches.hold(start.cache.parent)
         ours, theirs = socket.socketpair()
         with theirs:
             self.pid = parent.start(self._folder / "log", theirs.fileno())
@@ -61,7 +62,7 @@ class Worker:
             try:
                 self._wait("", START_SECONDS, "starting")  # no kernel code has run yet
             except Fault as fault:
-                raise HarnessError(f"a worker could not start: {fault.reason}") from None
+                raise MachineError(f"a worker could not start: {fault.reason}") from None
             try:
                 self._started = self._wait(self._nonce, self._timeout, "being imported")
             except Fault as fault:
@@ -90,6 +91,7 @@ class Worker:
         self._reap(20.0)
         self._channel.socket.close()
         shutil.rmtree(self._folder, ignore_errors=True)
+        os.close(self._in_use)
 
     def _send(self, request: Request, descriptors: Sequence[int] = ()) -> str:
         nonce = secrets.token_hex(8)
@@ -151,6 +153,8 @@ class Worker:
             return "closed its line to the judge"
         if self._status >= 0:
             return f"exited with status {self._status}"
+        if self._status == -signal.SIGKILL:
+            return KILLED
         return f"crashed ({signal.strsignal(-self._status)})"
 
     def _last_words(self) -> str:

@@ -13,7 +13,6 @@ from autoforge.api.session import OnProgress, Options, harness_options, require_
 from autoforge.budget import Budget, parse_duration
 from autoforge.errors import UsageError, counted
 from autoforge.export.configs import Configs, write_configs
-from autoforge.harness.targets import target_named
 from autoforge.program.running import Launched, record, rehearse, write_hook
 from autoforge.program.task import name_for, recordings_in, write_task
 from autoforge.results import Outcome, Progress
@@ -37,8 +36,8 @@ def tune_program(
         raise UsageError("give the program as a list of words, as in `autoforge tune -- python bench.py`.")
     if top < 1:
         raise UsageError(f"--top must be at least 1, and is {top}.")
-    if options.target:
-        target_named(options.target)
+    if options.cluster is not None:
+        raise UsageError("a program's tensors stay on this host, so it can't be tuned on a cluster. Use --devices.")
     words, store, timeout = list(map(os.fspath, command)), locate(options.store), harness_options(options).timeout
     require_writable(store, "the store", "Choose another --store.")
     folder = store.absolute().parent / "programs" / name_for(words)
@@ -54,7 +53,8 @@ def tune_program(
             for workload, launch in zip(task.workloads, chosen, strict=True):
                 search.hints[workload.key].insert(0, launch.recorded.chosen)  # what the user has must be timed
             outcome = search.run()
-    results = [replace(result, calls=launch.calls) for result, launch in zip(outcome.results, chosen, strict=True)]
+    calls = {launch.recorded.number: launch.calls for launch in chosen}
+    results = [replace(result, calls=calls[result.workload["launch"]]) for result in outcome.results]
     has_gained = any(result.us and not result.is_default for result in results)
     line = _write_loader(folder / "apply", configs_of([task], store), words) if has_gained else None
     return _in_users_words(replace(outcome, results=results, notes=[*notes, *outcome.notes], apply=line), chosen)

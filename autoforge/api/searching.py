@@ -1,18 +1,21 @@
 """The search that `optimize` and `tune` share."""
 
 import contextlib
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from autoforge.api.fleet import Followers, first_group, open_roster
 from autoforge.api.history import counting, hints, read_seeds, why_none_count
-from autoforge.api.session import OnProgress, Options, Session, open_session
+from autoforge.api.session import OnProgress, Options, Session, begun, deferred_interrupt
 from autoforge.api.staffing import kernels_to_build_on
 from autoforge.api.summaries import boundaries_of, failures_of
 from autoforge.budget import Budget, parse_duration
 from autoforge.errors import UsageError
+from autoforge.fleet.group import Group
 from autoforge.jobs import Ready
 from autoforge.kernel import Kernel
-from autoforge.loop import Loop
+from autoforge.loop import TICK_SECONDS, Loop
 from autoforge.records import Verdict
 from autoforge.results import Outcome
 from autoforge.search.archive import Archive
@@ -25,32 +28,64 @@ from autoforge.task.model import Task
 
 
 class Search:
-    """A session with a tuner, ready for the loop."""
+    """A session with a tuner, ready for the loop. The first GPU model's also has the other models' searches."""
 
-    def __init__(self, session: Session, history: History) -> None:
+    def __init__(self, session: Session, group: Group, history: History, followers: Followers | None = None) -> None:
         from autoforge.search.tuner import Tuner  # Optuna is slow to import
 
         self.session, self.archive = session, session.standings.archive
+        self._group, self._followers, self._has_searched = group, followers, False
         task, environment = session.task, session.ready.environment
         single = isinstance(session.standings, SingleStandings)
         self.hints = hints(history, task, environment)
         self.tuner = Tuner(self.archive, session.workloads, self.hints, single=single, cores=session.ready.cores)
         self._missed = environment.timed and why_none_count(history, task, environment, self.archive.kernels.values())
-        session.summarize = lambda: _summarize(session)
+        session.summarize, group.interfaces = lambda: _summarize(session), self.archive.interfaces
 
     def run(self, proposer: Proposer | None = None, awaiting: Callable[[], bool] = lambda: False) -> Outcome:
         """`proposer` takes the tuner's place. While `awaiting` is true, it may yet have more to suggest."""
-        session, timed = self.session, self.session.ready.environment.timed
+        session, followers = self.session, self._followers
+        assert followers
+        outcome = self._search(proposer or self.tuner, awaiting, followers.start_new)
+        self._has_searched = True
+        while followers.are_at_work(may_start=session.budget.left > 0):
+            session.tick("waiting for the other cards")
+            time.sleep(TICK_SECONDS)
+        return combine(followers.joined_to(outcome), session.budget)
+
+    def follow(self, lead: "Search") -> Outcome:
+        """Kernels that models write for the lead's card are tried here too, once they have passed there."""
+
+        def adopt() -> None:
+            for key, kernel in list(lead.archive.kernels.items()):
+                if kernel.origin == "model" and (climb := lead.archive.admission(key)):
+                    self.archive.kernels |= {key: kernel} if climb.verdict.status == "passed" else {}
+
+        def awaiting() -> bool:
+            is_open, known = not lead._has_searched, len(self.archive.kernels)
+            adopt()
+            return is_open or len(self.archive.kernels) > known
+
+        return self._search(self.tuner, awaiting, adopt)
+
+    def _search(self, proposer: Proposer, awaiting: Callable[[], bool], meanwhile: Callable[[], None]) -> Outcome:
+        session = self.session
+
+        def tick(phase: str) -> None:
+            loop.width = self._group.width
+            meanwhile()
+            session.tick(phase)
+
         loop = Loop(
-            session.harness,
+            self._group,
             session.standings,
-            [Newcomers(self.archive), proposer or self.tuner] if session.workloads else [],
+            [Newcomers(self.archive), proposer] if session.workloads else [],
             session.workloads,
             session.budget,
-            timed,
-            width=session.ready.cores + (4 if timed else 1),
+            session.ready.environment.timed,
+            width=self._group.width,
             keep=session.keep,
-            tick=session.tick,
+            tick=tick,
             awaiting=awaiting,
         )
         exhausted = loop.run()
@@ -92,8 +127,19 @@ def open_search(
             }
         return standings
 
-    with open_session(command, task, options, budget, on_progress, standings_for) as session:
-        yield Search(session, history)
+    def follow(group: Group) -> Outcome:
+        with begun(Session(task, group, options, budget, stop, None), command, standings_for) as session:
+            return Search(session, group, history).follow(lead)
+
+    with deferred_interrupt() as stop, open_roster(task, options) as roster:
+        first = first_group(roster, task, budget, stop, on_progress)
+        with begun(Session(task, first, options, budget, stop, on_progress), command, standings_for) as session:
+            lead = Search(session, first, history, followers := Followers(roster, follow))
+            try:
+                yield lead
+            finally:
+                stop.set()
+                followers.wait()
 
 
 def starting_kernels(task: Task, history: History, seeds: bool) -> list[Kernel]:

@@ -14,8 +14,10 @@ from typing import TYPE_CHECKING
 from autoforge.api.summaries import failures_of, notes_of, result_of, tally
 from autoforge.budget import Budget, parse_duration
 from autoforge.errors import UsageError
+from autoforge.harness.caches import cache_folder, cache_limit
 from autoforge.harness.client import Harness
-from autoforge.jobs import CountersJob, HarnessOptions, Job, Ready
+from autoforge.harness.targets import target_named
+from autoforge.jobs import CountersJob, Evaluator, HarnessOptions, Job, Ready
 from autoforge.records import Config, Race, Record, Verdict, judged
 from autoforge.results import Interrupted, ModelUse, Outcome, Progress, Result, Status
 from autoforge.search.standings import Standings
@@ -40,13 +42,16 @@ class Options:
     warm_l2: bool = False
     require_sandbox: bool = False
     profile: bool = False  # read the winners' hardware counters, after the budget
+    devices: str | Sequence[int] | None = None  # for a search: "all", "0,1" or [0, 1]
+    cluster: str | None = None  # for a search: the address of a Dask scheduler
 
 
 def harness_options(options: Options) -> HarnessOptions:
-    home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "autoforge"
-    cache = Path(os.environ.get("AUTOFORGE_CACHE") or home).expanduser().absolute()
+    cache, _ = cache_folder(), cache_limit()
     require_writable(cache / "kernels", "the cache", "Set AUTOFORGE_CACHE to another folder.")
     timeout = parse_duration(options.timeout, "time-out")
+    if options.target:
+        target_named(options.target)
     if log := Path(os.environ["AUTOFORGE_LOG"]) if os.environ.get("AUTOFORGE_LOG") else None:
         require_writable(log, "the log", "Set AUTOFORGE_LOG to another file.")
         log.parent.mkdir(parents=True, exist_ok=True)
@@ -93,7 +98,7 @@ class Session:
     def __init__(
         self,
         task: Task,
-        harness: Harness,
+        harness: Evaluator,
         options: Options,
         budget: Budget,
         stop: threading.Event,
@@ -104,7 +109,7 @@ class Session:
         self._finished: set[int] = set()
         self.summarize: Callable[[], Outcome] | None = None
         self.models: Callable[[], list[ModelUse]] = list
-        self._stop, self._show, self._shown_at = stop, show, 0.0
+        self.stop, self._show, self._shown_at = stop, show, 0.0
 
     @property
     def workloads(self) -> list[Workload]:
@@ -147,7 +152,7 @@ class Session:
         self.perform([CountersJob(archive.kernels[key], tuple(own)) for key, own in entries.items()], "profiling")
 
     def tick(self, phase: str) -> None:
-        if self._stop.is_set():
+        if self.stop.is_set():
             raise Stop
         if self._show and time.monotonic() >= self._shown_at:
             began, left = time.monotonic(), self.budget.left
@@ -187,7 +192,8 @@ class Session:
 
     def results(self) -> list[Result]:
         standings, too_large = self.standings, self.ready.too_large
-        return [result_of(standings, w, standings.winner(w), too_large.get(w.key)) for w in self.task.workloads]
+        results = [result_of(standings, w, standings.winner(w), too_large.get(w.key)) for w in self.task.workloads]
+        return [replace(result, device=self.ready.environment.device) for result in results]
 
     def _has_peers(self, race: Race) -> bool:
         return any(known.rivals_key == race.rivals_key for known in self.standings.archive.races[race.workload])
@@ -202,17 +208,33 @@ def open_session(
     show: OnProgress | None,
     standings_for: Callable[[Ready], Standings],
 ) -> Iterator[Session]:
+    """With one harness, on this machine."""
+    if options.cluster is not None or options.devices is not None:
+        raise UsageError(f"`devices` and `cluster` are for optimize and tune, and not for {command}.")
+    settings = checked(options)
+    with (
+        deferred_interrupt() as stop,
+        Harness(task, settings) as harness,
+        begun(Session(task, harness, options, budget, stop, show), command, standings_for) as session,
+    ):
+        yield session
+
+
+def checked(options: Options) -> HarnessOptions:
     store = locate(options.store)
     require_writable(store, "the store", "Choose another --store.")
-    settings = harness_options(options)
-    with deferred_interrupt() as stop, Harness(task, settings) as harness:
-        session = Session(task, harness, options, budget, stop, show)
-        try:
-            from autoforge.store.writer import Writer  # slow to import, and the judge is starting meanwhile
+    return harness_options(options)
 
-            ready = session.wait_until_ready()
-            with contextlib.closing(Writer(store, command, task, ready.environment, settings.timeout)) as writer:
-                session.standings, session.writer = standings_for(ready), writer
-                yield session
-        except Stop:
-            raise session.interrupted() from None
+
+@contextlib.contextmanager
+def begun(session: Session, command: str, standings_for: Callable[[Ready], Standings]) -> Iterator[Session]:
+    store, timeout = locate(session.options.store), parse_duration(session.options.timeout)
+    try:
+        from autoforge.store.writer import Writer  # slow to import, and the judge is starting meanwhile
+
+        ready = session.wait_until_ready()
+        with contextlib.closing(Writer(store, command, session.task, ready.environment, timeout)) as writer:
+            session.standings, session.writer = standings_for(ready), writer
+            yield session
+    except Stop:
+        raise session.interrupted() from None

@@ -24,13 +24,29 @@ Timeout = Annotated[str, typer.Option(metavar="TIME", help="After this long, a k
 WarmL2 = Annotated[bool, typer.Option("--warm-l2", help="Time without clearing the L2 cache before each call.")]
 Sandbox = Annotated[bool, typer.Option("--require-sandbox", help="Stop if untrusted kernels can't be contained.")]
 Profile = Annotated[bool, typer.Option("--profile", help="Say what bounds each winner, with ncu's counters.")]
+Devices = Annotated[str | None, typer.Option(metavar="0,1|all", help="This host's cards to use. Default: the first.")]
+Cluster = Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler, whose workers have the cards.")]
 
 
 def options_of(
-    store: str | None, target: str | None, timeout: str, warm_l2: bool, require_sandbox: bool, profile: bool
+    store: str | None,
+    target: str | None,
+    timeout: str,
+    warm_l2: bool,
+    require_sandbox: bool,
+    profile: bool,
+    devices: str | None = None,
+    cluster: str | None = None,
 ) -> "Options":
     return autoforge.Options(
-        store=store, target=target, timeout=timeout, warm_l2=warm_l2, require_sandbox=require_sandbox, profile=profile
+        store=store,
+        target=target,
+        timeout=timeout,
+        warm_l2=warm_l2,
+        require_sandbox=require_sandbox,
+        profile=profile,
+        devices=devices,
+        cluster=cluster,
     )
 
 

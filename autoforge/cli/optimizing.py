@@ -9,6 +9,8 @@ import autoforge
 from autoforge.cli.common import (
     TASK_HELP,
     Budget,
+    Cluster,
+    Devices,
     Json,
     Profile,
     Sandbox,
@@ -52,13 +54,15 @@ def optimize(
     store: Store = None,
     target: Target = None,
     timeout: Timeout = "20s",
+    devices: Devices = None,
+    cluster: Cluster = None,
     warm_l2: WarmL2 = False,
     require_sandbox: Sandbox = False,
     profile: Profile = False,
     as_json: Json = False,
 ) -> int:
     """Find each workload's fastest kernel and config. With --llm, models write kernels. Run again, it carries on."""
-    options = options_of(store, target, timeout, warm_l2, require_sandbox, profile)
+    options = options_of(store, target, timeout, warm_l2, require_sandbox, profile, devices, cluster)
     models = _model_options(llm or [], max_cost, max_tokens, max_calls, price or [], prompts)
     return run_and_print(
         lambda view: autoforge.optimize(

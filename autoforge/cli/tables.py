@@ -37,11 +37,17 @@ def micros(us: float | None) -> str:
     return "-" if us is None else f"{us:,.1f}" if us >= 10 else f"{us:.2f}"
 
 
-def workload_name(result: Result, with_task: bool = False) -> str:
+def workload_name(result: Result) -> str:
     if result.calls is not None:
         return result.label or ""
-    words = [result.task * with_task, pairs(result.workload), "backward" * (result.phase == "backward")]
+    words = [pairs(result.workload), "backward" * (result.phase == "backward")]
     return " ".join(filter(None, words)) + (f" ({result.label})" if result.label else "")
+
+
+def _row_names(results: Sequence[Result]) -> list[str]:
+    """With the card and the task, where there are several."""
+    by_card, by_task = (len({getattr(result, key) for result in results}) > 1 for key in ("device", "task"))
+    return [f"{r.device}: " * by_card + f"{r.task} " * by_task + workload_name(r) for r in results]
 
 
 def spending(use: ModelUse) -> str:
@@ -61,9 +67,8 @@ def ratio(value: float | None) -> Text:
 
 
 def timed_table(results: Sequence[Result]) -> Table:
-    several = len({result.task for result in results}) > 1
     rows = []
-    for result in results:
+    for result, workload in zip(results, _row_names(results), strict=True):
         name, theirs, gain = comparison(result, result.us)
         low, high = result.interval_us or (0, 0)
         ours = f"{micros(result.us)} ±{(high - low) / 2 / result.us:.1%}" if result.us else "-"
@@ -72,7 +77,7 @@ def timed_table(results: Sequence[Result]) -> Table:
             for peer, us in result.peers.items()
             if peer != name
         ]
-        rows.append([workload_name(result, several), ours, f"{name} {micros(theirs)}", ratio(gain), ", ".join(others)])
+        rows.append([workload, ours, f"{name} {micros(theirs)}", ratio(gain), ", ".join(others)])
     columns = 5 if any(row[4] for row in rows) else 4
     headings = ["workload", "us", "beside", "speed-up", "other peers"][:columns]
     return table(headings, (row[:columns] for row in rows), right=["us", "speed-up"])
@@ -80,12 +85,11 @@ def timed_table(results: Sequence[Result]) -> Table:
 
 def winners_table(results: Sequence[Result], timed: bool) -> Table:
     """Each workload's kernel and config, and without times, what the compiler made of them."""
-    several = len({result.task for result in results}) > 1
     rows = []
-    for result in results:
+    for result, workload in zip(results, _row_names(results), strict=True):
         kernel = f"{result.kernel_name} {result.kernel}" if result.kernel else "none"
         row = [
-            workload_name(result, several),
+            workload,
             kernel,
             (pairs(result.config) or "as launched") if result.kernel else "-",
         ]

@@ -8,6 +8,8 @@ import typer
 import autoforge
 from autoforge.cli.common import (
     Budget,
+    Cluster,
+    Devices,
     Json,
     Profile,
     Sandbox,
@@ -35,13 +37,15 @@ def tune(
     store: Store = None,
     target: Target = None,
     timeout: Timeout = "20s",
+    devices: Devices = None,
+    cluster: Cluster = None,
     warm_l2: WarmL2 = False,
     require_sandbox: Sandbox = False,
     profile: Profile = False,
     as_json: Json = False,
 ) -> int:
     """Search the configs of one kernel, or of the Triton launches that a program makes."""
-    options = options_of(store, target, timeout, warm_l2, require_sandbox, profile)
+    options = options_of(store, target, timeout, warm_l2, require_sandbox, profile, devices, cluster)
     if sys.argv[-len(words) - 1 :] == ["--", *words]:
         if baselines or single:
             raise UsageError("--baselines and --single need a task, and a program has none.")

@@ -1,7 +1,7 @@
 """A loaded task, and the points of its domain."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -195,6 +195,20 @@ class Task:
     @property
     def scalars(self) -> dict[str, ScalarInput]:
         return {name: spec for name, spec in self.inputs.items() if isinstance(spec, ScalarInput)}
+
+    def with_functions(self, change: Callable[[Function], Function]) -> "Task":
+        return replace(
+            self,
+            reference=change(self.reference),
+            generator=self.generator and change(self.generator),
+            oracle=self.oracle and change(self.oracle),
+            compare=self.compare and change(self.compare),
+            cases=tuple(replace(case, generator=case.generator and change(case.generator)) for case in self.cases),
+            rivals=tuple(
+                replace(rival, function=change(rival.function), prepare=rival.prepare and change(rival.prepare))
+                for rival in self.rivals
+            ),
+        )
 
     def specs(self, size: Size) -> dict[str, TensorSpec]:
         return {name: _resolve(tensor, size) for name, tensor in self.tensors.items()}
