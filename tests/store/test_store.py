@@ -63,7 +63,7 @@ def test_the_migrations_build_the_declared_schema(tmp_path):
 def test_results_from_elsewhere_are_only_hints(tmp_path, other):
     history = read_history(write(tmp_path / "store.db", RECORDS, **other), TASK.name)
     assert counting(history, TASK, H100) == []
-    assert hints(history) == {SMALL.key: [variant(A=2).config]}
+    assert hints(history, TASK, H100)[SMALL.key][0] == variant(A=2).config
 
 
 def test_what_a_cpu_could_not_compile_stays_ruled_out_on_the_gpu(tmp_path):
