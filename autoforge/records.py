@@ -10,6 +10,7 @@ from autoforge.task.model import Region
 TIMED_OUT = "timed out after"  # in the reason of every verdict on a hang
 
 KILLED = "was killed from outside"  # in the reason of every verdict on a worker that got SIGKILL
+JUDGE_LOST = "its judge was lost"  # opens the reason of a job that was given up, which the next run tries again
 NOT_SERVED, NO_BACKWARD = "serves() declines this size", "it has no forward and backward"  # whatever the config
 
 Config = dict[str, Any]

@@ -11,7 +11,19 @@ from dataclasses import dataclass, field, replace
 from autoforge.errors import HarnessError
 from autoforge.fleet.station import Station
 from autoforge.jobs import Answer, ClimbJob, Job, RaceJob, Ready, TrialJob, width_for
-from autoforge.records import KILLED, Climb, Entrant, Interface, Race, Record, Trial, Variant, Verdict, judged
+from autoforge.records import (
+    JUDGE_LOST,
+    KILLED,
+    Climb,
+    Entrant,
+    Interface,
+    Race,
+    Record,
+    Trial,
+    Variant,
+    Verdict,
+    judged,
+)
 
 ALONE_AFTER, GIVE_UP_AFTER = 2, 3  # lost stations. The last is lost with no other job to blame
 DESERTED_SECONDS = 120.0
@@ -142,7 +154,7 @@ class Group:
         elif flight.losses < GIVE_UP_AFTER:
             self._waiting.appendleft(number)
         else:
-            verdict = Verdict("unchecked", None, f"its judge was lost {GIVE_UP_AFTER} times, at last because {cause}")
+            verdict = Verdict("unchecked", None, f"{JUDGE_LOST} {GIVE_UP_AFTER} times, at last because {cause}")
             for record in _given_up(flight.job, verdict, self.interfaces):
                 self._answers.put(Answer(number, record))
             self._finish(number)

@@ -1,6 +1,7 @@
 """A card with its judge, wherever it is, and one on this host."""
 
 import contextlib
+import queue
 import threading
 from collections.abc import Callable
 from typing import Protocol
@@ -26,20 +27,26 @@ class Station(Protocol):
 class LocalStation:
     def __init__(self, task: Task, options: HarnessOptions, report: Report) -> None:
         self._harness, self._is_closed = Harness(task, options), threading.Event()
-        self._listener = threading.Thread(target=self._listen, args=(report,), daemon=True)
-        self._listener.start()
+        self._orders: queue.SimpleQueue[tuple[int, Job | None] | None] = queue.SimpleQueue()
+        threading.Thread(target=self._listen, args=(report,), daemon=True).start()
+        threading.Thread(target=self._speak, daemon=True).start()
 
     def submit(self, number: int, job: Job) -> None:
-        with contextlib.suppress(OSError):  # the listener finds out what became of the judge
-            self._harness.order(number, job)
+        self._orders.put((number, job))
 
     def cancel(self, number: int) -> None:
-        with contextlib.suppress(OSError):
-            self._harness.order(number, None)
+        self._orders.put((number, None))
 
     def close(self) -> None:
         self._is_closed.set()
+        self._orders.put(None)
         self._harness.close()
+
+    def _speak(self) -> None:
+        """In a thread, since a judge that has stopped would block whoever writes to it."""
+        with contextlib.suppress(OSError):  # the listener finds out what became of the judge
+            for order in iter(self._orders.get, None):
+                self._harness.order(*order)
 
     def _listen(self, report: Report) -> None:
         try:
