@@ -2,7 +2,7 @@ import pytest
 
 from autoforge.agents import model, team
 from autoforge.agents.backends import mailbox, open_backend
-from autoforge.api import session
+from autoforge.api import searching, session
 from tests.agents.provider import KEY, Provider
 from tests.agents.stand_ins import Machine, Scripted
 
@@ -18,6 +18,7 @@ def machine(monkeypatch, tmp_path):
     """In an empty folder, with a stand-in for the harness."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(session, "Harness", machine := Machine())
+    monkeypatch.setattr(searching, "open_roster", machine)
     return machine
 
 

@@ -42,11 +42,13 @@ def fact(kernel, name, otherwise=None):
 
 
 class Machine(World):
-    """It stands in for the harness's class as well as its instances."""
+    """It stands in for a harness, for a roster with one card, and for the functions that open those."""
+
+    width, is_starting, groups = 6, False, ()
 
     def __init__(self):
         super().__init__(0)
-        self.has_gpu, self.starts = True, 0
+        self.has_gpu, self.starts, self.notes = True, 0, {}
 
     def __call__(self, task, options):
         self.starts += 1
@@ -58,6 +60,9 @@ class Machine(World):
     def __exit__(self, *_):
         self._queue.clear()
         self._answers.clear()
+
+    def first_group(self, timeout):
+        return self
 
     def ready(self, timeout):
         return Ready(Environment(target_named("sm90"), self.has_gpu, "2.11.0", "3.6.0"), cores=2)
