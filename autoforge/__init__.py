@@ -9,15 +9,18 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from autoforge.api.checking import check
     from autoforge.api.diagnosing import doctor
+    from autoforge.api.exporting import export_kernels
     from autoforge.api.optimizing import optimize
     from autoforge.api.session import Options
     from autoforge.api.showing import show
     from autoforge.api.tuning import tune
+    from autoforge.api.verifying import verify
     from autoforge.errors import HarnessError, TaskError, UsageError
-    from autoforge.results import Diagnosis, Interrupted, Outcome, Progress, Result, StoreSummary, TaskSummary
+    from autoforge.results import Diagnosis, Export, Interrupted, Outcome, Progress, Result, StoreSummary, TaskSummary
 
 __all__ = [
     "Diagnosis",
+    "Export",
     "HarnessError",
     "Interrupted",
     "Options",
@@ -30,13 +33,17 @@ __all__ = [
     "UsageError",
     "check",
     "doctor",
+    "export_kernels",
     "optimize",
     "show",
     "tune",
+    "verify",
 ]
 _HOMES = {
     "check": "api.checking",
     "doctor": "api.diagnosing",
+    "export_kernels": "api.exporting",  # `export` is a subpackage
+    "verify": "api.verifying",
     "optimize": "api.optimizing",
     "tune": "api.tuning",
     "Options": "api.session",

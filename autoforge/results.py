@@ -37,6 +37,7 @@ class Result:
     yardsticks: list[str] = field(default_factory=list)
     default_us: float | None = None
     is_default: bool = False  # nothing beat what the kernel does untuned
+    stored_us: float | None = None  # what `verify` compares `us` with
     leader_us: float | None = None  # the fastest trial, which may be waiting for its race or its climb
     tflops: float | None = None
     gb_per_s: float | None = None
@@ -198,6 +199,37 @@ class Diagnosis(_Json):
     device: str | None
     timed: bool
     findings: list[Finding]
+
+
+@dataclass(frozen=True)
+class Shipped:
+    """What an export calls at one workload on one card: a kernel at a config, or else a baseline."""
+
+    task: str
+    function: str
+    card: str
+    workload: dict[str, Any]
+    phase: str
+    kernel: str | None
+    kernel_name: str | None
+    config: dict[str, Any] | None
+    baseline: str | None
+    us: float | None
+
+
+@dataclass(frozen=True)
+class Export(_Json):
+    """Of `export`. Unless it is `ok`, nothing was written, and `reason` says why."""
+
+    ok: bool
+    reason: str | None
+    format: str
+    path: str | None = None
+    timed: bool = False  # all of its kernels
+    results: list[Shipped] = field(default_factory=list)
+    requirements: list[str] = field(default_factory=list)
+    checks: list[dict[str, str]] = field(default_factory=list)  # of its self-test: task, subject, status and detail
+    notes: list[str] = field(default_factory=list)
 
 
 class Interrupted(KeyboardInterrupt):
