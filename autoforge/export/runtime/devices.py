@@ -46,7 +46,9 @@ def is_plain(value: Any) -> bool:
 
 def kinds_of(inputs: Sequence[Any]) -> Kinds:
     with_grad = torch.is_grad_enabled()
-    kinds = [(x.device, x.dtype, with_grad and x.requires_grad) if isinstance(x, torch.Tensor) else None for x in inputs]
+    kinds = [
+        (x.device, x.dtype, with_grad and x.requires_grad) if isinstance(x, torch.Tensor) else None for x in inputs
+    ]
     return tuple(kinds)
 
 

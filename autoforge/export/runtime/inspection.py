@@ -2,18 +2,60 @@
 
 import contextlib
 import inspect
-from collections.abc import Callable, Sequence
+import pickle
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
 
+from autoforge.errors import UsageError
+from autoforge.export.literals import one_line
 from autoforge.export.runtime.devices import dtype_name
 from autoforge.export.runtime.domain import Domain, ScalarInput, Values
+from autoforge.export.runtime.findings import Findings, Parameter, Role
 from autoforge.export.runtime.results import new_tensors
 from autoforge.export.runtime.samples import draw
-from autoforge.export.runtime.table import TENSOR, Like, Named, Role
+from autoforge.export.runtime.table import TENSOR, Like, Named
+from autoforge.harness.functions import blame, resolve
+from autoforge.harness.sizes import INTERPRETER, Sampler
+from autoforge.task.model import Size, Task
 
 Sample = tuple[list[Any], Any]  # a call's inputs, and its result
+
+
+def main(question: Path, answer: Path) -> None:
+    found: list[Findings] | UsageError
+    try:
+        found = [examine(task, domain) for task, domain in pickle.loads(question.read_bytes())]
+    except UsageError as error:
+        found = error
+    answer.write_bytes(pickle.dumps(found))
+
+
+def examine(task: Task, domain: Domain) -> Findings:
+    reference, generator = resolve(task.reference), resolve(task.generator) if task.generator else None
+    sampler = Sampler(task, task.region(), INTERPRETER, seed=0)
+
+    def samples(sizes: Sequence[Size]) -> Iterator[tuple[Size, Sample]]:
+        """A size that was shrunk for a CPU may be outside the domain, where the reference is free to fail."""
+        for size in sizes:
+            with contextlib.suppress(Exception):
+                yield size, sample(domain, size.values, reference, generator)
+
+    if (first := next(samples(sampler.small()), None)) is None:
+        try:
+            first = (size := sampler.smallest_inside()), sample(domain, size.values, reference, generator)
+        except Exception as error:
+            raise blame(task.reference, error, "when it was run to find the form of its results") from None
+    size, (inputs, result) = first
+    outline = outline_of(result, {at: inputs[at] for at, name in enumerate(task.inputs) if name in task.mutates})
+    like = None
+    if needs_values(reference, inputs):
+        like = likenesses([first[1], *(each for _, each in samples(sampler.shapes([])))], outline)
+    role = None if task.mutates else role_of(domain, reference)
+    return Findings(parameters_of(reference, list(task.inputs)), outline, size.values, like, role)
 
 
 def sample(
@@ -81,7 +123,9 @@ def role_of(domain: Domain, reference: Callable[..., Any]) -> Role | None:
     attend = torch.nn.functional.scaled_dot_product_attention
     kinds = [spec.schema if isinstance(spec, ScalarInput) else TENSOR for spec in domain.inputs.values()]
     if kinds == [TENSOR, TENSOR, "float"]:
-        trials = [((x.flatten(0, 2), weight, eps), torch.rms_norm(x, [8], weight, eps).flatten(0, 2)) for eps in (0.5, 0.0)]
+        trials = [
+            ((x.flatten(0, 2), weight, eps), torch.rms_norm(x, [8], weight, eps).flatten(0, 2)) for eps in (0.5, 0.0)
+        ]
         return "rms_norm" if _computes(reference, trials) else None
     if kinds == [TENSOR, TENSOR, TENSOR, "bool"]:
         k, v = (each.repeat_interleave(2, 1) for each in (k, v))
@@ -92,10 +136,22 @@ def role_of(domain: Domain, reference: Callable[..., Any]) -> Role | None:
     return None
 
 
-def parameters_of(reference: Callable[..., Any]) -> list[inspect.Parameter]:
-    with contextlib.suppress(TypeError, ValueError):  # a built-in function has no signature
-        return list(inspect.signature(reference).parameters.values())
-    return []
+def parameters_of(reference: Callable[..., Any], inputs: list[str]) -> tuple[Parameter, ...]:
+    """The reference's own, or the task's names where it has none to copy: a built-in, or one that takes `*args`."""
+    with contextlib.suppress(TypeError, ValueError):
+        own = list(inspect.signature(reference).parameters.values())
+        by_position = sum(each.kind <= each.POSITIONAL_OR_KEYWORD for each in own)
+        others_by_name = all(
+            each.kind not in (each.POSITIONAL_ONLY, each.VAR_POSITIONAL) for each in own[len(inputs) :]
+        )
+        if by_position >= len(inputs) and others_by_name:
+            return tuple(map(_parameter, own))
+    return tuple(map(Parameter, inputs))
+
+
+def _parameter(own: Any) -> Parameter:
+    is_plain = own.default is None or type(own.default) in (bool, int, float, str)
+    return Parameter(own.name, own.kind.name, own.default is not own.empty, one_line(own.default) if is_plain else None)
 
 
 def _computes(reference: Callable[..., Any], trials: Sequence[tuple[Sequence[Any], torch.Tensor]]) -> bool:
@@ -104,3 +160,7 @@ def _computes(reference: Callable[..., Any], trials: Sequence[tuple[Sequence[Any
         return all(y.shape == wanted.shape and torch.allclose(y.float(), wanted, 0.01, 0.01) for y, wanted in found)
     except Exception:
         return False
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))

@@ -10,7 +10,7 @@ from torch.autograd import forward_ad
 
 from autoforge.export.runtime import devices, fallback
 from autoforge.export.runtime.devices import ALIGNMENT, PLAIN_TENSORS
-from autoforge.export.runtime.domain import Outside
+from autoforge.export.runtime.domain import Outside, ScalarInput, TensorInput
 from autoforge.export.runtime.library import Registration
 from autoforge.export.runtime.plans import Pinner, Plan
 from autoforge.export.runtime.results import assemble, flatten
@@ -20,6 +20,7 @@ from autoforge.export.runtime.table import Task
 
 MAX_PLANS = 4096
 _SCALARS = frozenset({bool, int, float, str, list, tuple, torch.Size})
+_SCHEMA_TYPES: dict[str, tuple[type, ...]] = {"bool": (bool,), "int": (int,), "float": (float, int), "str": (str,)}
 _TRANSFORMED = "the kernels have no rule for torch.func or for forward-mode gradients"
 P = ParamSpec("P")
 R_co = TypeVar("R_co", covariant=True)
@@ -41,6 +42,8 @@ class Operator:
         self.task, self.router, self._pinned = task, Router(task, package), pinned
         self._plans: dict[tuple[Any, ...], Plan] = {}
         self._outline, self._mutates = task.returns, bool(task.mutates)
+        self._types = tuple(map(_types_of, task.domain.inputs.values()))
+        self._defaults = _defaults_of(self.router.reference)
         self.op = Registration(self.router, package.split(".")[-3], lambda inputs: self.plan(inputs).call(inputs)).op
 
     def __call__(self, *inputs: Any) -> Any:
@@ -51,6 +54,15 @@ class Operator:
         if torch._C._len_torch_dispatch_stack() or torch._C._is_tracing():
             return self._traced(inputs)
         return self.plan(inputs).call(inputs)
+
+    def default(self, name: str) -> Any:
+        return self._defaults[name]
+
+    def with_options(self, /, *inputs: Any, **options: Any) -> Any:
+        """For a reference with more parameters than the task has inputs. The kernels know only their defaults."""
+        if reason := self._unverified(options):
+            return self.bypass("option", reason, *inputs, **options)
+        return self(*inputs)
 
     def bypass(self, cause: str, reason: str, /, *inputs: Any, **options: Any) -> Any:
         if not torch.compiler.is_compiling():  # a warning would break the graph
@@ -81,21 +93,21 @@ class Operator:
         """Give the public function its `explain` and `warmup`."""
         signature, count = inspect.signature(function), len(self.task.domain.inputs)
 
-        def explain(*args: Any, **kwargs: Any) -> Explanation:
+        def split(args: Any, kwargs: Any) -> tuple[list[Any], dict[str, Any]]:
             bound = signature.bind(*args, **kwargs)
             bound.apply_defaults()
-            names, values = list(bound.arguments), list(bound.arguments.values())
-            for name, value in zip(names[count:], values[count:], strict=True):
-                if (value,) != (signature.parameters[name].default,):
-                    return Explanation("reference", self.task.name, f"the kernels were verified without {name}")
-            return self.plan(values[:count]).explanation
+            by_position = zip(signature.parameters, bound.args, strict=False)
+            return list(bound.args[:count]), dict(list(by_position)[count:]) | bound.kwargs
+
+        def explain(*args: Any, **kwargs: Any) -> Explanation:
+            inputs, options = split(args, kwargs)
+            reason = self._unverified(options)
+            return Explanation("reference", self.task.name, reason) if reason else self.plan(inputs).explanation
 
         def warmup(*args: Any, **kwargs: Any) -> None:
             if not args and not kwargs:
                 return self.warm_all(devices.default_device())
-            bound = signature.bind(*args, **kwargs)
-            bound.apply_defaults()
-            return self._warm(list(bound.arguments.values())[:count])
+            return self._warm(split(args, kwargs)[0])
 
         vars(function).update(explain=explain, warmup=warmup)
         return cast(Exported[P, R_co], function)
@@ -104,7 +116,7 @@ class Operator:
         card = devices.card_of(device)
         if card is None or not any(table.fits(card) for table in self.task.tables):
             return
-        for point in self.router.tables_for(card)[0].points:
+        for point in self.router.tables_for(card)[0].winners:
             try:
                 with torch.inference_mode(False), torch.set_grad_enabled(point.phase == "backward"):
                     self._warm(draw_inputs(self.router, point.size, device, point.phase))
@@ -127,8 +139,30 @@ class Operator:
             for _ in range(2):  # the first call compiles, and the second is recorded
                 exercise(self, self.task, copies)
 
+    def _unverified(self, options: dict[str, Any]) -> str | None:
+        for name, value in options.items():
+            default = self._defaults.get(name, inspect.Parameter.empty)
+            if value is not default and (type(value) not in _SCALARS or value != default):
+                return f"the kernels were verified without {name}"
+        return None
+
     def _traced(self, inputs: Sequence[Any]) -> Any:
+        if not all(isinstance(x, types) for x, types in zip(inputs, self._types, strict=True)):
+            return self.bypass("type", "an input is of another type than the operator takes", *inputs)
         return assemble(self._outline, flatten(self.op(*inputs)), inputs)
+
+
+def _types_of(spec: TensorInput | ScalarInput) -> tuple[type, ...]:
+    if isinstance(spec, TensorInput):
+        return (torch.Tensor,)
+    return *_SCHEMA_TYPES.get(spec.schema.removesuffix("?"), (list, tuple)), *[type(None)] * spec.schema.endswith("?")
+
+
+def _defaults_of(reference: Callable[..., Any]) -> dict[str, Any]:
+    try:
+        return {name: parameter.default for name, parameter in inspect.signature(reference).parameters.items()}
+    except (TypeError, ValueError):  # a built-in function has no signature
+        return {}
 
 
 def _is_transformed() -> bool:

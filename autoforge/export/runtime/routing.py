@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any, Literal
 
 import torch
+import triton
 
 from autoforge.export.runtime import devices
 from autoforge.export.runtime.domain import Form, Outside, Values
@@ -40,13 +41,16 @@ class Route:
         point, table = self.point, self.table
         size = ", ".join(f"{name}={value}" for name, value in point.size.items())
         if not table.timed:
-            reason = f"it passed on a CPU and compiled for {table.card.target} at {size}. It is untimed"
+            reason = f"it passed on a CPU and compiled for {table.card.target}. It is untimed"
+        elif not point.size:
+            reason = f"no winner serves this call, and this default config passed on {table.card.name}. It is untimed"
         else:
             reason = f"it won the {point.phase} pass on {table.card.name} at {size}, the nearest size that serves"
         if self.card.name != table.card.name:
             reason += f". {self.card.name} was not tuned for, and runs the same binaries"
-        if table.torch != torch.__version__:
-            reason += f". That was with torch {table.torch}, and this is {torch.__version__}"
+        for name, then, now in ("torch", table.torch, torch.__version__), ("Triton", table.triton, triton.__version__):
+            if then != str(now):
+                reason += f". That was with {name} {then}, and this is {now}"
         name = point.kernel or point.baseline or ""
         return Explanation("kernel" if point.kernel else "baseline", name, reason, dict(point.config))
 
@@ -91,7 +95,7 @@ class Router:
         card, phase = self._card(kinds), self._phase(kinds)
         dtype = self.task.domain.dtype_of([kind and Form((), None, devices.dtype_name(kind[1])) for kind in kinds])
         points = [point for table in self.tables_for(card) for point in table.points if point.phase == phase]
-        if not any(dtype in point.region["dtype"] for point in points):
+        if not any(dtype in point.region.get("dtype", [dtype]) for point in points):
             raise Outside("no winner", f"no winner was verified for a {phase} pass in {dtype}")
 
     def tables_for(self, card: Card) -> list[Table]:
@@ -140,6 +144,8 @@ class Router:
         return "backward" if wanted else "forward"
 
     def _distance(self, point: Point, values: Values) -> tuple[float, int]:
+        if not point.size:
+            return math.inf, 0
         dims = [name for name in self.task.domain.dims if name in values]
         apart = sum(math.log2(max(values[name], 1) / max(point.size[name], 1)) ** 2 for name in dims)
         return apart, sum(point.size[name] != value for name, value in values.items())

@@ -2,9 +2,11 @@
 
 import argparse
 import functools
+import json
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any, Literal
 
 import torch
@@ -39,15 +41,22 @@ class _Skipped(Exception):
     pass
 
 
-def main(operators: Sequence[Operator]) -> int:
-    argparse.ArgumentParser(description=__doc__).parse_args()
+def main(operators: Sequence[Operator], given: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--no-timing", action="store_true", help="only check")
+    parser.add_argument("--report", type=Path, metavar="FILE", help="also write the checks there, as JSON")
+    arguments = parser.parse_args(given)
     card = devices.card_of(devices.default_device())
-    print(f"{card.name if card else 'No GPU'}, torch {torch.__version__}, Triton {triton.__version__}")
-    statuses = []
-    for check in checks(operators, timed=True):
+    machine = card.name if card else "No GPU, so no kernel is run or timed"
+    print(f"{machine}. torch {torch.__version__}, Triton {triton.__version__}")
+    done = []
+    for check in checks(operators, timed=not arguments.no_timing):
         print(check, flush=True)
-        statuses.append(check.status)
+        done.append(check)
+    statuses = [check.status for check in done]
     print(", ".join(f"{statuses.count(status)} {status}" for status in ("passed", "failed", "skipped")))
+    if arguments.report:
+        arguments.report.write_text(json.dumps(list(map(asdict, done))))
     return int("failed" in statuses)
 
 
@@ -75,7 +84,7 @@ def _steps(operator: Operator, device: torch.device, timed: bool) -> Iterator[tu
     yield "a small call", functools.partial(_small, operator, device)
     yield "torch.compile", functools.partial(_compiled, operator, device)
     if card and any(table.fits(card) for table in operator.task.tables):
-        for point in operator.router.tables_for(card)[0].points:
+        for point in operator.router.tables_for(card)[0].winners:
             size = " ".join(f"{name}={value}" for name, value in point.size.items())
             yield f"{point.phase} at {size}", functools.partial(_point, operator, point, device, timed)
 
@@ -87,7 +96,7 @@ def _table(operator: Operator, table: Table, has_gpu: bool) -> str:
         error = router.broken[name]
         is_fatal = has_gpu or isinstance(error, ImportError | SyntaxError | OSError | NameError)
         raise (_Failed if is_fatal else _Skipped)(f"importing {name} raised {type(error).__name__}: {error}")
-    for point in table.points:
+    for point in table.winners:
         specs = domain.inputs.items()
         values = domain.read([s.form(point.size) if isinstance(s, TensorInput) else point.size[n] for n, s in specs])
         try:

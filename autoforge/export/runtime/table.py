@@ -7,7 +7,6 @@ from typing import Any, Literal
 from autoforge.export.runtime.domain import Domain, Values
 
 Phase = Literal["forward", "backward"]
-Role = Literal["attention", "rms_norm"]
 TENSOR = "tensor"
 
 
@@ -36,10 +35,11 @@ class Card:
 class Point:
     """A size and its winner: a kernel at a config, or else a baseline.
 
-    Any other size goes to the nearest point that serves it, by the logarithms of its dims."""
+    Any other size goes to the nearest point that serves it, by the logarithms of its dims. A point with no size
+    is a spare: a winner's default config, for the calls that no other point serves."""
 
-    size: Values
-    region: dict[str, list[Any]]  # the winner was verified only at these values of these names
+    size: Values = field(default_factory=dict)
+    region: dict[str, list[Any]] = field(default_factory=dict)  # it was verified only at these values of these names
     kernel: str | None = None
     config: dict[str, Any] = field(default_factory=dict)
     baseline: str | None = None
@@ -56,6 +56,10 @@ class Table:
     torch: str
     triton: str
     points: tuple[Point, ...]
+
+    @property
+    def winners(self) -> list[Point]:
+        return [point for point in self.points if point.size]
 
     def fits(self, card: Card) -> bool:
         """Whether a card runs the same binaries, with room for them."""

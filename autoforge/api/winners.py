@@ -1,0 +1,35 @@
+"""The winners that a store holds for each card, whichever machine this is."""
+
+from collections.abc import Sequence
+
+from autoforge.api.history import counting
+from autoforge.kernel import Kernel
+from autoforge.records import TIMED_OUT, Environment, Record, judged
+from autoforge.search.archive import Archive
+from autoforge.search.standings import Standings
+from autoforge.store.reader import History
+from autoforge.task.model import Task
+
+
+def standings_by_card(history: History, task: Task, kernels: Sequence[Kernel]) -> list[tuple[Environment, Standings]]:
+    """Of a card's versions of torch and Triton, the one with the most winners counts, and of those the latest."""
+    own = [stored for stored in history.results if stored.definition == task.key]
+    latest = {stored.environment.key: (at, stored.environment) for at, stored in enumerate(own)}
+    best: dict[tuple[str, str], tuple[tuple[int, bool, int], Environment, Standings]] = {}
+    for at, environment in latest.values():
+        card = environment.device, environment.gpu.target
+        # What has since been found wrong on this card is not shipped on the strength of an older compiler.
+        since = [s.record for s in own[at:] if (s.environment.device, s.environment.gpu.target) == card]
+        records = [*counting(history, task, environment), *filter(shows_a_fault, since)]
+        standings = Standings(Archive(task, kernels, records))
+        rank = sum(standings.winner(workload) is not None for workload in task.workloads), not environment.warm_l2, at
+        if rank[0] and (card not in best or rank > best[card][0]):
+            best[card] = rank, environment, standings
+    return [best[card][1:] for card in sorted(best)]
+
+
+def shows_a_fault(record: Record) -> bool:
+    return any(
+        verdict.status == "rejected" and verdict.stage != "compile" and TIMED_OUT not in (verdict.reason or "")
+        for _, verdict in judged(record)
+    )
