@@ -23,11 +23,11 @@ def is_replayable(kernel: Kernel) -> bool:
     return not any(_is_unseen(node) for tree in trees for node in ast.walk(tree))
 
 
-def needs_pins(kernel: Kernel, configs: list[Config]) -> bool:
+def needs_pins(kernel: Kernel, config: Config) -> bool:
     """Pins also keep `@triton.autotune` from tuning, and an installed package may hold one anywhere."""
     texts = (kernel.source, *kernel.imports.files.values())
     may_tune = kernel.imports.packages.keys() - {"numpy"} or any("autotune" in text.lower() for text in texts)
-    return bool(may_tune) or any(is_launch_key(key) for config in configs for key in config)
+    return bool(may_tune) or any(map(is_launch_key, config))
 
 
 def _is_unseen(node: ast.AST) -> bool:

@@ -3,13 +3,14 @@
 import dataclasses
 import math
 import re
+import textwrap
 from collections.abc import Iterator
 from typing import Any
 
 from autoforge.export.runtime.domain import UNBOUNDED
 
 WIDTH, INDENT = 120, "    "
-_BRACKETS = {dict: "{}", list: "[]", tuple: "()"}
+_BRACKETS: dict[type, str] = {dict: "{}", list: "[]", tuple: "()"}
 
 
 def literal(value: Any, depth: int = 0, used: int = 0) -> str:
@@ -41,7 +42,9 @@ def one_line(value: Any) -> str:
 
 def docstring(text: str) -> str:
     words = " ".join(text.split())
-    return f'"""{words}"""' if words.isprintable() and not re.search(r'["\\]', words) else repr(words)
+    if not words.isprintable() or re.search(r'["\\]', words):
+        return repr(words)
+    return '"""' + f"\n{INDENT}".join(textwrap.wrap(words, WIDTH - 12)) + '"""'
 
 
 def classes_in(value: Any) -> Iterator[type]:

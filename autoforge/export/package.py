@@ -47,10 +47,8 @@ def build(order: Order, with_layers: bool = False) -> Package:
     files |= {f"_runtime/{name}": text for name, text in runtime_files(runtime).items()}
     for name in ("__init__.py", "selftest.py", "README.md", *["layers.py"] * with_layers):
         files[name] = _render(name, **context)
-    files["py.typed"], files["_tasks/__init__.py"] = (
-        "",
-        '"""For each task: its table, its kernels and its reference."""\n',
-    )
+    files["py.typed"] = ""
+    files["_tasks/__init__.py"] = '"""For each task: its table, its kernels and its reference."""\n'
     for folder in folders:
         modules = {"__init__": _render("task.py", task=folder.task), "table": folder.table_source, **folder.modules}
         files |= {f"_tasks/{folder.task.name}/{name}.py": text for name, text in modules.items()}

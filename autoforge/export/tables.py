@@ -38,7 +38,10 @@ class TaskFolder:
         for kind in classes_in(self.task):
             homes[kind.__module__.rpartition(".")[2]].add(kind.__name__)
         homes["domain"] |= {"UNBOUNDED"} if "UNBOUNDED" in body else set()
-        imports = [f"from ..._runtime.{home} import {', '.join(sorted(homes[home]))}" for home in sorted(homes)]
+        imports = [
+            f"from ..._runtime.{home} import {', '.join(sorted(homes[home], key=lambda n: (not n.isupper(), n)))}"
+            for home in sorted(homes)
+        ]
         heading = '"""The domain that was verified, and the winner at each size on each card."""'
         return "\n".join([heading, "", *imports, "", f"TASK = {body}", ""])
 
@@ -46,9 +49,8 @@ class TaskFolder:
         subject, task, findings = self.subject, self.subject.task, self.findings
         called = {entry.baseline.name for entry in subject.entries if entry.baseline}
         timings = [entry.baseline.timing if entry.baseline else entry.timing for entry in subject.entries]
-        configs = {
-            k.id: [e.climb.variant.config for e in subject.entries if e.kernel.id == k.id] for k in subject.kernels
-        }
+        launched = [entry for entry in subject.entries if not entry.baseline]
+        pinned = {kernel_module(e.kernel) for e in launched if needs_pins(e.kernel, e.climb.variant.config)}
         return table.Task(
             name=subject.name,
             domain=domain_of(task),
@@ -58,7 +60,7 @@ class TaskFolder:
             tables=tuple(map(self._table, subject.selections)),
             baselines={rival.name: self._function(rival.function) for rival in task.rivals if rival.name in called},
             replayable=tuple(kernel_module(kernel) for kernel in subject.kernels if is_replayable(kernel)),
-            pinned=tuple(kernel_module(kernel) for kernel in subject.kernels if needs_pins(kernel, configs[kernel.id])),
+            pinned=tuple(sorted(pinned)),
             capturable=all(timing.graph for timing in timings if timing),
             mutates=task.mutates,
             grad=task.grad,

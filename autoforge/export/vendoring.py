@@ -91,7 +91,7 @@ class Vendor:
         return _into(f"{'.' * (depth + 1)}{folder}.", code.own)
 
     def files(self) -> dict[str, str]:
-        files = {}
+        files: dict[str, str] = {}
         for folder, held in self.projects.items():
             own = _top_names(held)
             for path in map(PurePosixPath, held):

@@ -185,7 +185,7 @@ def _lies_as(form: Form, wanted: Form) -> bool:
 def _solutions(name: str, allowed: Sequence[int], equation: _Equation, values: Values) -> Sequence[int]:
     """By bisection, since extents rise or fall steadily. One that doesn't may only cost a fallback."""
 
-    def extent_at(candidate: int) -> float:
+    def extent_at(candidate: int) -> Any:
         extent = _value(equation.extent, values | {name: candidate})
         return math.inf if extent is None else float(extent)
 

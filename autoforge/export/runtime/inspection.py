@@ -119,13 +119,11 @@ def role_of(domain: Domain, reference: Callable[..., Any]) -> Role | None:
     """What a model could use it as, judged by what it computes and not by its name."""
     rng = torch.Generator().manual_seed(0)
     q, k, v = (torch.randn(2, heads, 5, 8, generator=rng) for heads in (4, 2, 2))
-    x, weight = q / 8, v[0, 0, 0]
+    x, weight = q.flatten(0, 2) / 8, v[0, 0, 0]
     attend = torch.nn.functional.scaled_dot_product_attention
     kinds = [spec.schema if isinstance(spec, ScalarInput) else TENSOR for spec in domain.inputs.values()]
     if kinds == [TENSOR, TENSOR, "float"]:
-        trials = [
-            ((x.flatten(0, 2), weight, eps), torch.rms_norm(x, [8], weight, eps).flatten(0, 2)) for eps in (0.5, 0.0)
-        ]
+        trials = [((x, weight, eps), torch.rms_norm(x, [8], weight, eps)) for eps in (0.5, 0.0)]
         return "rms_norm" if _computes(reference, trials) else None
     if kinds == [TENSOR, TENSOR, TENSOR, "bool"]:
         k, v = (each.repeat_interleave(2, 1) for each in (k, v))

@@ -65,7 +65,8 @@ class Registration:
         if not torch.is_grad_enabled() or not any(isinstance(x, torch.Tensor) and x.requires_grad for x in inputs):
             with torch._C._AutoDispatchBelowAutograd():
                 return self.op(*inputs)
-        return self._unless_outside(inputs, lambda: _packed(_Recomputed.apply(self, *inputs)))
+        recomputed: Callable[..., Any] = _Recomputed.apply
+        return self._unless_outside(inputs, lambda: _packed(recomputed(self, *inputs)))
 
     def _with_autocast(self, *inputs: Any) -> Any:
         def uncast() -> Any:

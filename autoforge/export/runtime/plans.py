@@ -101,7 +101,8 @@ class _Kernel:
         return assemble(self.outline, tensors, inputs)
 
     def differentiate(self, inputs: Sequence[Any]) -> Any:
-        return assemble(self.outline, _Differentiated.apply(self, *inputs), inputs)
+        differentiated: Callable[..., Any] = _Differentiated.apply
+        return assemble(self.outline, differentiated(self, *inputs), inputs)
 
     def invoke(self, function: str, inputs: Sequence[Any], *before: Any) -> Any:
         arguments = [self._scalars.get(at, x) for at, x in enumerate(inputs)]

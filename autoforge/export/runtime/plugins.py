@@ -26,13 +26,20 @@ def register_attention(operator: Operator, model: Any) -> str:
     # With "sdpa" in the name, transformers refuses a model that has no such path. "flash" would ask for FlashAttention.
     name = f"{operator.op.namespace}_sdpa".replace("flash", "Flash")
     own_path = transformers.AttentionInterface()["sdpa"]
-    _operators[key := operator.op.name()] = operator
+    _operators[handle := operator.op.name()] = operator
 
-    def attention(module: Any, query: Any, key_states: Any, value: Any, attention_mask: Any, **options: Any) -> Any:
+    def attention(
+        module: Any, query: Any, key: Any, value: Any, attention_mask: Any, dropout: float = 0.0, **options: Any
+    ) -> Any:
+        options["dropout"] = dropout
         causal = options.get("is_causal")
         causal = bool(getattr(module, "is_causal", True) if causal is None else causal)
-        tensors = query, key_states, value
-        if attention_mask is None and _is_plain_attention(*tensors, options) and _serves(key, (*tensors, causal), True):
+        tensors = query, key, value
+        if (
+            attention_mask is None
+            and _is_plain_attention(*tensors, options)
+            and _serves(handle, (*tensors, causal), True)
+        ):
             return operator(*(x.contiguous() for x in tensors), causal).transpose(1, 2).contiguous(), None
         return own_path(module, *tensors, attention_mask, **options)
 
@@ -48,7 +55,7 @@ def replace_norms(operator: Operator, model: torch.nn.Module) -> int:
     _operators[key := operator.op.name()] = operator
     norms = [module for module in model.modules() if _is_rms_norm(module)]
     for module in norms:
-        module.forward = functools.partial(_patched_norm, key, module)  # type: ignore[method-assign]
+        module.forward = functools.partial(_patched_norm, key, module)
     return len(norms)
 
 
@@ -59,8 +66,11 @@ def norm_layer(operator: Operator) -> Callable[[Any, torch.Tensor], Any]:
 
 
 def _patched_norm(key: str, module: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if len(args) == 1 and not kwargs and _serves(key, inputs := (args[0], module.weight, _epsilon(module)), False):
-        return _operators[key](*inputs)
+    if len(args) == 1 and not kwargs and isinstance(x := args[0], torch.Tensor) and x.dim() and x.is_contiguous():
+        # As rows, which suits a task that takes a matrix as well as one that takes any leading dims.
+        inputs = x.flatten(0, -2) if x.dim() > 1 else x[None], module.weight, _epsilon(module)
+        if _serves(key, inputs, False):
+            return _operators[key](*inputs).view_as(x)
     return type(module).forward(module, *args, **kwargs)
 
 

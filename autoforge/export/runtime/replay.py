@@ -80,6 +80,8 @@ def record(
     run: Callable[[Sequence[Any]], list[torch.Tensor]], inputs: Sequence[Any], device: int
 ) -> tuple[list[torch.Tensor], Tape | None]:
     """Make one call, and give its results with a tape of it."""
+    if not isinstance(CompiledKernel.run, property):  # a Triton that launches in some other way
+        return run(inputs), None
     recorder, thread = _Recorder(inputs), threading.get_ident()
     with _recording:
         stock = CompiledKernel.run
@@ -109,7 +111,7 @@ class _Recorder(TorchDispatchMode):
     """It keeps every allocation alive, so that an address names one tensor."""
 
     def __init__(self, inputs: Sequence[Any]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.allocations: list[_Allocation] = []
         self.launches: list[tuple[Any, Callable[..., None], tuple[Any, ...]]] = []
         self.computed = False

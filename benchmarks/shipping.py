@@ -1,0 +1,236 @@
+"""What an exported wheel costs beside its bare kernels, and what it does for a Llama.
+
+python -m benchmarks.shipping [--budget 60s] [--store PATH]
+
+It exits 1 if a figure misses its mark. With no GPU it is a rehearsal on a simulated one: every step runs at a small
+size, and only the host's costs mean anything.
+"""
+
+import argparse
+import contextlib
+import copy
+import functools
+import importlib
+import json
+import os
+import statistics
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import time
+import venv
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import triton
+import triton.testing
+
+from autoforge.harness.functions import resolve
+from autoforge.task.load import load_task
+from benchmarks import simulated_gpu
+from benchmarks.common import command, print_table
+
+NAME, TASKS = "shipped", ["attention", "paged_decode", "rms_norm"]
+ON_GPU = torch.cuda.is_available()
+DEVICE = torch.device("cuda" if ON_GPU else "cpu")
+NEAR_KERNEL, NEAR_STORE, LONG_US, HOST_ALLOWANCE_US, LOGITS_RMS = 0.02, 0.10, 200, 5.0, 0.03
+Call = Callable[[], Any]
+
+
+@dataclass
+class Marks:
+    missed: int = 0
+
+    def __call__(self, is_met: bool, is_a_time: bool = False) -> str:
+        if is_a_time and not ON_GPU:
+            return "rehearsed"
+        self.missed += not is_met
+        return "met" if is_met else "MISSED"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tasks", nargs="*", default=TASKS, help="bundled ones, with attention and rms_norm among them")
+    parser.add_argument("--budget", default="60s", help="for the search that fills a new store")
+    parser.add_argument("--store", type=Path, help="one that is already filled")
+    arguments, marks = parser.parse_args(), Marks()
+    with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
+        home = Path(scratch)
+        store = ["--store", arguments.store or home / "store.db"]
+        if not arguments.store:
+            command("optimize", *arguments.tasks, "--budget", arguments.budget, home=home)
+        flags = ["--name", NAME, "--out", home, "--no-baselines", *["--untimed"] * (not ON_GPU)]
+        wheel = Path(command("export", *arguments.tasks, *flags, *store, home=home)[0]["path"])
+        python, site = new_environment(home / "environment", wheel)
+        print_table(["Self-test, without autoforge", "Checks", "Mark"], list(_self_tests(python, marks)))
+        sys.path.append(str(site))
+        package = importlib.import_module(NAME)
+        if not ON_GPU:
+            stack.enter_context(simulated_gpu.simulated(package))
+        print(f"On {torch.cuda.get_device_name() if ON_GPU else 'a simulated GPU'}, with torch {torch.__version__}\n")
+        launches = count_launches()
+        _calls(package, json.loads((site / NAME / "provenance.json").read_text()), marks)
+        _llama(package, launches, marks)
+    return int(marks.missed > 0)
+
+
+def new_environment(folder: Path, wheel: Path) -> tuple[Path, Path]:
+    """Its Python and its site-packages, which has the wheel and links to all that is installed here but autoforge."""
+    venv.create(folder, symlinks=True)
+    site = Path(sysconfig.get_path("purelib", "venv", {"base": str(folder)}))
+    install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-index", "--no-deps", "--target", str(site)]
+    subprocess.run([*install, str(wheel)], check=True, capture_output=True)
+    for place in (Path(entry) for entry in sys.path if entry.endswith("-packages")):
+        for item in place.glob("*"):
+            if "autoforge" not in item.name and item.suffix != ".pth" and not os.path.lexists(site / item.name):
+                (site / item.name).symlink_to(item)
+    return folder / "bin" / "python", site
+
+
+def count_launches() -> Counter[str]:
+    """By kernel, of those that are loaded from now on. Triton's own hooks would turn the package's replay off."""
+    launches, driver = Counter[str](), triton.runtime.driver.active
+    make = driver.launcher_cls
+
+    def counting(source: Any, metadata: Any) -> Callable[..., None]:
+        launch, name = make(source, metadata), metadata.name
+
+        def count(*arguments: Any) -> None:
+            launches[name] += 1
+            launch(*arguments)
+
+        return count
+
+    driver.launcher_cls = counting
+    return launches
+
+
+def _self_tests(python: Path, marks: Marks) -> Iterator[list[str]]:
+    for where, environ in [*[("GPU", {})] * ON_GPU, ("CPU", {"CUDA_VISIBLE_DEVICES": ""})]:
+        run = [str(python), "-I", "-m", f"{NAME}.selftest"]
+        done = subprocess.run(run, env=os.environ | environ, capture_output=True, text=True)
+        print(done.stdout + done.stderr, file=sys.stderr)
+        yield [where, done.stdout.strip().rpartition("\n")[2], marks(done.returncode == 0)]
+
+
+def _calls(package: Any, provenance: dict[str, Any], marks: Marks) -> None:
+    draw_inputs = importlib.import_module(f"{NAME}._runtime.samples").draw_inputs
+    device_rows, host_rows = [], []
+    for operator in package._OPERATORS:
+        name = operator.task.name
+        task, function = load_task(name), getattr(package, name)
+        cards = provenance["functions"][name]["cards"]
+        entries = next((card for card in cards if ON_GPU and card["card"] == torch.cuda.get_device_name()), cards[0])
+        for workload in task.workloads if ON_GPU else task.workloads[:1]:
+            stored = next(entry for entry in entries["entries"] if entry["size"] == workload.size.values)
+            inputs = draw_inputs(operator.router, stored["size"] if ON_GPU else operator.task.small, DEVICE)
+            found = function.explain(*inputs)
+            calls = {
+                "export": functools.partial(function, *inputs),
+                "kernel": functools.partial(operator.router.kernels[found.name].run, *inputs, **found.config),
+            }
+            times = {key: peer["timing"]["us"] for key, peer in stored["peers"].items() if peer["role"] == "baseline"}
+            baseline = min(times, key=times.__getitem__, default="eager")
+            rival = next(rival for rival in task.rivals if rival.name == baseline)
+            theirs = (
+                torch.compile(resolve(rival.function), dynamic=False) if rival.compiled else resolve(rival.function)
+            )
+            us = _in_turns(calls | {"baseline": functools.partial(theirs, *inputs)}, _device_us, 5 if ON_GPU else 1)
+            gain, promised = us["baseline"] / us["export"], times[baseline] / stored["timing"]["us"] if times else None
+            is_long = promised and stored["timing"]["us"] > LONG_US
+            device_rows.append(
+                [
+                    f"{name} {workload}",
+                    *(f"{us[key]:,.1f}" for key in calls),
+                    marks(us["export"] <= (1 + NEAR_KERNEL) * us["kernel"], is_a_time=True),
+                    f"{gain:.2f} over {baseline}",
+                    f"{promised:.2f}" if promised else "-",
+                    marks(abs(gain / promised - 1) <= NEAR_STORE, is_a_time=True) if promised and is_long else "-",
+                ]
+            )
+            if workload == task.workloads[0]:
+                host = _in_turns(calls, _host_us, 15)
+                mark = marks(host["export"] <= host["kernel"] + HOST_ALLOWANCE_US, is_a_time=True)
+                host_rows.append(
+                    [name, *(f"{host[key]:.1f}" for key in calls), f"{host['export'] / host['kernel']:.2f}", mark]
+                )
+    print_table(["By do_bench", "Export, us", "Kernel, us", "In 2%", "Speed-up", "Stored", "In 10%"], device_rows)
+    print_table(["Host's cost", "Export, us", "Bare `run`, us", "Ratio", "In 5 us"], host_rows)
+
+
+def _llama(package: Any, launches: Counter[str], marks: Marks) -> None:
+    transformers = importlib.import_module("transformers")
+    layers, heads, width, length = (4, 32, 128, 4096) if ON_GPU else (1, 2, 64, 12)  # on a GPU, Llama 3 8B's layers
+    config = transformers.LlamaConfig(
+        vocab_size=1024,
+        hidden_size=heads * width,
+        intermediate_size=heads * width * 7 // 2,
+        num_hidden_layers=layers,
+        num_attention_heads=heads,
+        num_key_value_heads=max(heads // 4, 1),
+        max_position_embeddings=length,
+    )
+    torch.manual_seed(0)
+    with DEVICE:
+        before = transformers.LlamaForCausalLM(config).to(torch.bfloat16).eval()
+        tokens, padded = torch.randint(1024, (4, length)), torch.ones(4, length, dtype=torch.long)
+    padded[0, : length // 3] = 0
+    after, rows = copy.deepcopy(before), []
+    package.register_attention(after)
+    norms = package.replace_norms(after)
+    for batch, mask, wanted in (("full", None, norms + layers), ("padded", padded, norms)):
+        calls = {"before": before, "after": after}
+        calls = {key: functools.partial(model, tokens, mask, use_cache=False) for key, model in calls.items()}
+        with torch.no_grad():
+            launches.clear()
+            theirs, ours = (
+                call().logits[slice(None) if mask is None else mask.bool()].float() for call in calls.values()
+            )
+            count, us = launches.total(), _in_turns(calls, _device_us, 3 if ON_GPU else 1)
+        error = float((ours - theirs).norm() / theirs.norm())
+        times = (f"{us[key] / 1000:,.2f}" for key in calls)
+        rows.append(
+            [batch, *times, f"{error:.4f}", f"{count} of {wanted}", marks(error <= LOGITS_RMS and count == wanted)]
+        )
+    subject = f"Llama: {layers} layers of {heads * width}, 4 x {length} tokens"
+    print_table([subject, "Before, ms", "After, ms", "Logits' relative error", "Our launches", "Mark"], rows)
+
+
+def _in_turns(calls: dict[str, Any], measure: Callable[[Call], float], rounds: int) -> dict[str, float]:
+    """Since a card's clocks drift as it warms."""
+    turns = [{key: measure(call) for key, call in calls.items()} for _ in range(rounds)]
+    return {key: statistics.median(turn[key] for turn in turns) for key in calls}
+
+
+def _device_us(call: Call) -> float:
+    if ON_GPU:
+        return 1000 * float(triton.testing.do_bench(call, return_mode="median"))
+    return _wall_us(call, 1)
+
+
+def _host_us(call: Call) -> float:
+    """With too few calls to fill the card's queue, so that the host never waits."""
+    if ON_GPU:
+        torch.cuda.synchronize()
+        return _wall_us(call, 50)
+    simulated_gpu.driver().is_muted = True
+    try:
+        return _wall_us(call, 200)
+    finally:
+        simulated_gpu.driver().is_muted = False
+
+
+def _wall_us(call: Call, count: int) -> float:
+    began = time.perf_counter()
+    for _ in range(count):
+        call()
+    return (time.perf_counter() - began) / count * 1e6
+
+
+if __name__ == "__main__":
+    sys.exit(main())
