@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from autoforge.api.diagnosing import doctor
     from autoforge.api.exporting import export_kernels
     from autoforge.api.optimizing import optimize
+    from autoforge.api.recording import tune_program
     from autoforge.api.session import Options
     from autoforge.api.showing import show
     from autoforge.api.tuning import tune
@@ -37,6 +38,7 @@ __all__ = [
     "optimize",
     "show",
     "tune",
+    "tune_program",
     "verify",
 ]
 _HOMES = {
@@ -46,6 +48,7 @@ _HOMES = {
     "verify": "api.verifying",
     "optimize": "api.optimizing",
     "tune": "api.tuning",
+    "tune_program": "api.recording",
     "Options": "api.session",
     "show": "api.showing",
     **dict.fromkeys(["HarnessError", "TaskError", "UsageError"], "errors"),
