@@ -34,7 +34,8 @@ class SimulatedDriver(OfflineDriver):
             if self.is_muted:
                 return
             kinds, arguments = source.signature.values(), rest[6:]  # after the stream, the binary and the hooks
-            _interpreter()(source.fn, *map(_as_tensor, arguments, kinds), grid=(x, y, z), warmup=False)
+            with torch._C._DisableTorchDispatch():  # a binary would run no torch op
+                _interpreter()(source.fn, *map(_as_tensor, arguments, kinds), grid=(x, y, z), warmup=False)
 
         return launch
 
@@ -48,7 +49,10 @@ def driver() -> SimulatedDriver:
 def simulated(package: ModuleType, gpu: Gpu = H100) -> Iterator[SimulatedDriver]:
     """Inside, the package takes the CPU for this card."""
     devices, table = (sys.modules[f"{package.__name__}._runtime.{name}"] for name in ("devices", "table"))
-    card, properties = table.Card(**asdict(gpu)), SimpleNamespace(multi_processor_count=gpu.sms)
+    card, properties = (
+        table.Card(**asdict(gpu)),
+        SimpleNamespace(name=gpu.name, gcnArchName=gpu.target, multi_processor_count=gpu.sms),
+    )
     triton.runtime.driver.set_active(driver())
     with (
         mock.patch.object(devices, "card_of", lambda device: card if device.type == "cpu" else None),

@@ -69,7 +69,7 @@ def stock_models(store):
     crown(store, norm, persistent, {"num_warps": 4}, at=[1], default={"num_warps": 8})
     crown(store, attention, flash, {"num_stages": 1}, at=[0, 1])
     crown(store, attention, flash, {"num_stages": 1}, at=[2], peers={"eager": 30.0, "fa2": 8.0, "torch.compile": 7.0})
-    crown(store, attention, tma, {"BLOCK_N": 32}, at=[3])
+    crown(store, attention, tma, {"BLOCK_M": 64, "BLOCK_N": 32, "num_warps": 4}, at=[3])
 
 
 @pytest.fixture(scope="session")

@@ -46,9 +46,11 @@ def test_padding_and_decoding_take_the_models_own_attention(llamas, launches):
     (before, after), tokens = llamas, torch.randint(64, (2, 9))
     mask = torch.tensor([[0] * 4 + [1] * 5, [1] * 9])
     assert_same(after(tokens, mask).logits[mask.bool()], before(tokens, mask).logits[mask.bool()])
-    steps = [model(tokens[:, 8:], past_key_values=before(tokens[:, :8]).past_key_values).logits for model in llamas]
-    assert_same(*steps)
-    assert launches == {NORM: 10}
+    assert launches == {NORM: 5}
+    options = {"max_new_tokens": 2, "do_sample": False, "return_dict_in_generate": True, "output_logits": True}
+    ours, theirs = (model.generate(tokens[:1], **options).logits for model in (after, before))
+    assert_same(torch.cat(ours), torch.cat(theirs))
+    assert launches == {NORM: 15, ATTENTION: 2}  # the prompt alone
 
 
 def test_training_takes_the_models_own_path(llamas, launches):

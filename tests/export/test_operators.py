@@ -3,7 +3,6 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from torch._dynamo.testing import CompileCounterWithBackend
 from torch.testing import assert_close
 
 from tests.export.test_calls import norm, norm_inputs
@@ -42,12 +41,12 @@ def test_opcheck_passes(fastops, launches, case):
 
 @pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
 def test_one_compiled_graph_dispatches_each_shape_when_it_runs(fastops, launches, backend):
-    counter = CompileCounterWithBackend(backend)
-    compiled = torch.compile(fastops.rms_norm, backend=counter, fullgraph=True, dynamic=True)
+    compiled = torch.compile(fastops.rms_norm, backend=backend, fullgraph=True, dynamic=True)
     for rows, width in ((6, 64), (9, 48), (2, 65600)):
         inputs = norm_inputs(rows, width)
-        assert_close(compiled(*inputs), norm(*inputs))
-    assert (counter.frame_count, launches.total()) == (1, 2)
+        with torch.compiler.set_stance("fail_on_recompile" if launches else "default"):
+            assert_close(compiled(*inputs), norm(*inputs))
+    assert launches.total() == 2
 
 
 def test_compiled_calls_keep_options_and_inputs_of_other_types(fastops, launches):

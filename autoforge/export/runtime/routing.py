@@ -167,4 +167,6 @@ class Router:
                 return f"{point.kernel} doesn't serve this size"
         except KeyError as error:
             return f"{point.kernel} asks for {error}, which the inputs don't tell"
+        except Exception as error:
+            return f"{point.kernel} raised {type(error).__name__} when it was asked whether it serves this size"
         return None
