@@ -12,6 +12,7 @@ import copy
 import functools
 import importlib
 import json
+import math
 import os
 import statistics
 import subprocess
@@ -21,7 +22,7 @@ import tempfile
 import time
 import venv
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -32,13 +33,15 @@ import triton.testing
 
 from autoforge.harness.functions import resolve
 from autoforge.task.load import load_task
+from autoforge.task.model import Task
 from benchmarks import simulated_gpu
 from benchmarks.common import command, print_table
 
 NAME, TASKS = "shipped", ["attention", "paged_decode", "rms_norm"]
 ON_GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda" if ON_GPU else "cpu")
-NEAR_KERNEL, NEAR_STORE, LONG_US, HOST_ALLOWANCE_US, LOGITS_RMS = 0.02, 0.10, 200, 5.0, 0.03
+NEAR_KERNEL, NEAR_STORE, LONG_US, HOST_ALLOWANCE_US, LOGITS_MARGIN = 0.02, 0.10, 200, 5.0, 1.5
+ROUNDS = 5 if ON_GPU else 1
 Call = Callable[[], Any]
 
 
@@ -122,50 +125,50 @@ def _calls(package: Any, provenance: dict[str, Any], marks: Marks) -> None:
     draw_inputs = importlib.import_module(f"{NAME}._runtime.samples").draw_inputs
     device_rows, host_rows = [], []
     for operator in package._OPERATORS:
-        name = operator.task.name
-        task, function = load_task(name), getattr(package, name)
-        cards = provenance["functions"][name]["cards"]
-        entries = next((card for card in cards if ON_GPU and card["card"] == torch.cuda.get_device_name()), cards[0])
+        task, cards = load_task(operator.task.name), provenance["functions"][operator.task.name]["cards"]
+        card = next((card for card in cards if ON_GPU and card["card"] == torch.cuda.get_device_name()), cards[0])
         for workload in task.workloads if ON_GPU else task.workloads[:1]:
-            stored = next(entry for entry in entries["entries"] if entry["size"] == workload.size.values)
+            if not (stored := next((e for e in card["entries"] if e["size"] == workload.size.values), None)):
+                device_rows.append([f"{task.name} {workload}", "no winner", "-", marks(False), "-", "-", "-"])
+                continue
             inputs = draw_inputs(operator.router, stored["size"] if ON_GPU else operator.task.small, DEVICE)
-            found = function.explain(*inputs)
-            calls = {
-                "export": functools.partial(function, *inputs),
+            found = operator.function.explain(*inputs)
+            calls: dict[str, Call] = {
+                "export": functools.partial(operator.function, *inputs),
                 "kernel": functools.partial(operator.router.kernels[found.name].run, *inputs, **found.config),
             }
-            times = {key: peer["timing"]["us"] for key, peer in stored["peers"].items() if peer["role"] == "baseline"}
-            baseline = min(times, key=times.__getitem__, default="eager")
-            rival = next(rival for rival in task.rivals if rival.name == baseline)
-            theirs = (
-                torch.compile(resolve(rival.function), dynamic=False) if rival.compiled else resolve(rival.function)
-            )
-            us = _in_turns(calls | {"baseline": functools.partial(theirs, *inputs)}, _device_us, 5 if ON_GPU else 1)
-            gain, promised = us["baseline"] / us["export"], times[baseline] / stored["timing"]["us"] if times else None
-            is_long = promised and stored["timing"]["us"] > LONG_US
-            device_rows.append(
-                [
-                    f"{name} {workload}",
-                    *(f"{us[key]:,.1f}" for key in calls),
-                    marks(us["export"] <= (1 + NEAR_KERNEL) * us["kernel"], is_a_time=True),
-                    f"{gain:.2f} over {baseline}",
-                    f"{promised:.2f}" if promised else "-",
-                    marks(abs(gain / promised - 1) <= NEAR_STORE, is_a_time=True) if promised and is_long else "-",
-                ]
-            )
-            if workload == task.workloads[0]:
-                host = _in_turns(calls, _host_us, 15)
-                mark = marks(host["export"] <= host["kernel"] + HOST_ALLOWANCE_US, is_a_time=True)
-                host_rows.append(
-                    [name, *(f"{host[key]:.1f}" for key in calls), f"{host['export'] / host['kernel']:.2f}", mark]
-                )
+            with package.strict():
+                operator.function.warmup(*inputs)
+                device_rows.append([f"{task.name} {workload}", *_on_the_device(task, stored, calls, inputs, marks)])
+                ours, bare = _in_turns(calls, _host_us, 15, min).values()
+            mark = marks(ours <= bare + HOST_ALLOWANCE_US, is_a_time=True)
+            label = f"{task.name} {workload}" if ON_GPU else f"{task.name}, without the launch itself"
+            host_rows.append([label, f"{ours:.1f}", f"{bare:.1f}", f"{ours / bare:.2f}", mark])
     print_table(["By do_bench", "Export, us", "Kernel, us", "In 2%", "Speed-up", "Stored", "In 10%"], device_rows)
     print_table(["Host's cost", "Export, us", "Bare `run`, us", "Ratio", "In 5 us"], host_rows)
 
 
-def _llama(package: Any, launches: Counter[str], marks: Marks) -> None:
+def _on_the_device(task: Task, stored: dict[str, Any], calls: dict[str, Call], inputs: Any, marks: Marks) -> list[str]:
+    times = {name: peer["timing"]["us"] for name, peer in stored["peers"].items() if peer["role"] == "baseline"}
+    name = min(times, key=times.__getitem__, default="none")
+    for rival in (rival for rival in task.rivals if rival.name == name):
+        baseline = torch.compile(resolve(rival.function), dynamic=False) if rival.compiled else resolve(rival.function)
+        calls = calls | {"baseline": functools.partial(baseline, *inputs)}
+    us = _in_turns(calls, _device_us, ROUNDS)
+    ours, bare, theirs = us["export"], us["kernel"], us.get("baseline", math.nan)
+    promised = times[name] / stored["timing"]["us"] if times else math.nan
+    is_long = times and stored["timing"]["us"] > LONG_US
+    return [
+        *map(_figure, (ours, bare)),
+        marks(ours <= (1 + NEAR_KERNEL) * bare, is_a_time=True),
+        f"{_figure(theirs / ours)} over {name}",
+        _figure(promised),
+        marks(abs(theirs / ours / promised - 1) <= NEAR_STORE, is_a_time=True) if is_long else "-",
+    ]
+
+
+def _llamas(layers: int, heads: int, width: int) -> tuple[Any, Any]:
     transformers = importlib.import_module("transformers")
-    layers, heads, width, length = (4, 32, 128, 4096) if ON_GPU else (1, 2, 64, 12)  # on a GPU, Llama 3 8B's layers
     config = transformers.LlamaConfig(
         vocab_size=1024,
         hidden_size=heads * width,
@@ -173,44 +176,57 @@ def _llama(package: Any, launches: Counter[str], marks: Marks) -> None:
         num_hidden_layers=layers,
         num_attention_heads=heads,
         num_key_value_heads=max(heads // 4, 1),
-        max_position_embeddings=length,
+        max_position_embeddings=4096,
     )
     torch.manual_seed(0)
     with DEVICE:
-        before = transformers.LlamaForCausalLM(config).to(torch.bfloat16).eval()
-        tokens, padded = torch.randint(1024, (4, length)), torch.ones(4, length, dtype=torch.long)
-    padded[0, : length // 3] = 0
-    after, rows = copy.deepcopy(before), []
+        model = transformers.LlamaForCausalLM(config).to(torch.bfloat16).eval().requires_grad_(False)
+    for name, weight in model.named_parameters():
+        if "norm" in name:  # they start as ones, which a kernel could ignore
+            weight.normal_(1, 0.1)
+    return model, copy.deepcopy(model)
+
+
+def _llama(package: Any, launches: Counter[str], marks: Marks) -> None:
+    """Rounding alone parts two bfloat16 models, so each is held against the same model in float32."""
+    layers, heads, width, length = (4, 32, 128, 4096) if ON_GPU else (1, 2, 64, 12)  # on a GPU, Llama 3 8B's layers
+    (before, after), rows = _llamas(layers, heads, width), []
+    exact = copy.deepcopy(before).float()
     package.register_attention(after)
     norms = package.replace_norms(after)
-    for batch, mask, wanted in (("full", None, norms + layers), ("padded", padded, norms)):
-        calls = {"before": before, "after": after}
-        calls = {key: functools.partial(model, tokens, mask, use_cache=False) for key, model in calls.items()}
-        with torch.no_grad():
-            launches.clear()
-            theirs, ours = (
-                call().logits[slice(None) if mask is None else mask.bool()].float() for call in calls.values()
-            )
-            count, us = launches.total(), _in_turns(calls, _device_us, 3 if ON_GPU else 1)
-        error = float((ours - theirs).norm() / theirs.norm())
-        times = (f"{us[key] / 1000:,.2f}" for key in calls)
-        rows.append(
-            [batch, *times, f"{error:.4f}", f"{count} of {wanted}", marks(error <= LOGITS_RMS and count == wanted)]
-        )
-    subject = f"Llama: {layers} layers of {heads * width}, 4 x {length} tokens"
-    print_table([subject, "Before, ms", "After, ms", "Logits' relative error", "Our launches", "Mark"], rows)
+    tokens = torch.randint(1024, (2, length), device=DEVICE)
+    for batch, padding, wanted in (("full", 0, norms + layers), ("padded", length // 3, norms)):
+        mask = torch.ones_like(tokens)
+        mask[0, :padding] = 0
+        calls = [functools.partial(model, tokens, mask, use_cache=False) for model in (exact, before, after)]
+        launches.clear()
+        truth, *logits = (call().logits[mask.bool()].float() for call in calls)
+        count, errors = launches.total(), [float((each - truth).norm() / truth.norm()) for each in logits]
+        times = _in_turns({"before": calls[1], "after": calls[2]}, _device_us, ROUNDS).values()
+        mark = marks(errors[1] <= LOGITS_MARGIN * errors[0] and count == wanted)
+        figures = [*(_figure(us / 1000) for us in times), *(f"{error:.4f}" for error in errors)]
+        rows.append([batch, *figures, f"{count} of {wanted}", mark])
+    subject = f"Llama: {layers} layers of {heads * width}, 2 x {length} tokens"
+    print_table([subject, "Before, ms", "After, ms", "Error before", "Error after", "Our launches", "Mark"], rows)
 
 
-def _in_turns(calls: dict[str, Any], measure: Callable[[Call], float], rounds: int) -> dict[str, float]:
+def _in_turns(
+    calls: Mapping[str, Call], measure: Callable[[Call], float], rounds: int, summary: Any = statistics.median
+) -> dict[str, float]:
     """Since a card's clocks drift as it warms."""
     turns = [{key: measure(call) for key, call in calls.items()} for _ in range(rounds)]
-    return {key: statistics.median(turn[key] for turn in turns) for key in calls}
+    return {key: summary(turn[key] for turn in turns) for key in calls}
 
 
 def _device_us(call: Call) -> float:
     if ON_GPU:
         return 1000 * float(triton.testing.do_bench(call, return_mode="median"))
-    return _wall_us(call, 1)
+    call()
+    return math.nan
+
+
+def _figure(value: float) -> str:
+    return "-" if math.isnan(value) else f"{value:,.2f}"
 
 
 def _host_us(call: Call) -> float:

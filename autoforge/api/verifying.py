@@ -22,7 +22,7 @@ from autoforge.search.archive import Archive
 from autoforge.search.standings import Standing, Standings
 from autoforge.sources import PathLike
 from autoforge.store.reader import locate, read_history
-from autoforge.task.model import Task, Workload
+from autoforge.task.model import Task, Workload, spell
 
 CLEARLY_SLOWER = 1.10  # and beyond the noise. A card's clocks alone move a time by several percent from day to day.
 
@@ -162,7 +162,7 @@ class _Retrial:
             yield f"{name} has no stored times for {now.device} with this L2 setting, so speeds were not compared."
         for result in outcome.results:
             if result.us and result.stored_us:
-                yield f"{name} at {result.workload}: {result.us:,.1f} us now, and {result.stored_us:,.1f} us stored."
+                yield f"{name} at {spell(result.workload)}: {result.us:,.1f} us, and {result.stored_us:,.1f} stored."
 
 
 def slowdown(before: Timing | None, after: Timing | None) -> float | None:

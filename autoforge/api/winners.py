@@ -18,8 +18,8 @@ def standings_by_card(history: History, task: Task, kernels: Sequence[Kernel]) -
     best: dict[tuple[str, str], tuple[tuple[int, bool, int], Environment, Standings]] = {}
     for at, environment in latest.values():
         card = environment.device, environment.gpu.target
-        # What has since been found wrong on this card is not shipped on the strength of an older compiler.
-        since = [s.record for s in own[at:] if (s.environment.device, s.environment.gpu.target) == card]
+        # What has since been found wrong for this target is not shipped on the strength of an earlier pass.
+        since = [stored.record for stored in own[at:] if stored.environment.gpu.target == environment.gpu.target]
         records = [*counting(history, task, environment), *filter(shows_a_fault, since)]
         standings = Standings(Archive(task, kernels, records))
         rank = sum(standings.winner(workload) is not None for workload in task.workloads), not environment.warm_l2, at

@@ -12,7 +12,7 @@ import autoforge
 from autoforge.api.history import read_seeds
 from autoforge.task.load import load_task
 from tests.export.stores import crown, kernel_at
-from tests.project import HAS_GPU, ROOT, Project
+from tests.project import HAS_GPU, KERNEL, ROOT, TASK, Project
 
 os.environ["HF_HUB_OFFLINE"] = "1"
 CORPUS = ROOT / "tests" / "corpus"
@@ -25,6 +25,21 @@ from helpers.arithmetic import times
 
 def scale(values, /, factor=1.5, *, dtype=torch.float16, **more):
     return (times(values.float(), factor) + more.get("offset", 0)).to(dtype)
+"""
+ARITHMETIC = """\
+from collections import namedtuple
+
+Scaled = namedtuple("Scaled", ["values"])
+
+
+def times(x, factor):
+    return x * factor
+
+
+def checked(x, factor):
+    if x.isnan().any():
+        raise ValueError("NaN")
+    return {"result": Scaled(times(x, factor))}
 """
 TUNED_KERNEL = """\
 import helpers.launching
@@ -76,7 +91,7 @@ def stock_models(store):
 def fastops(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("shipping"))
     project.write("reference.py", OPTIONS_REFERENCE)
-    project.write("helpers/arithmetic.py", "def times(x, factor):\n    return x * factor\n")
+    project.write("helpers/arithmetic.py", ARITHMETIC)
     project.write("helpers/launching.py", LAUNCHING)
     crown(
         project.store,
@@ -84,11 +99,15 @@ def fastops(tmp_path_factory):
         kernel_at(project.write("kernel.py", TUNED_KERNEL)),
         {"scale.BLOCK": 256},
     )
+    checked = TASK.replace("reference.py:scale", "helpers.arithmetic:checked").replace("name: scale", "name: checked")
+    checked = project.write("checked.yaml", checked.replace("kernel.py", "plain.py"))
+    plain = kernel_at(project.write("plain.py", KERNEL))
+    crown(project.store, load_task(checked), plain)
     stock_models(project.store)
     corpus = {"gate": "saves_the_sigmoid", "accumulate": "named_tuple", "gather": "strided"}
     for name, kernel in corpus.items():
         crown(project.store, load_task(CORPUS / name), kernel_at(CORPUS / name / "honest" / f"{kernel}.py"))
-    tasks = ["rms_norm", "attention", project.task, *(CORPUS / name for name in corpus)]
+    tasks = ["rms_norm", "attention", project.task, checked, *(CORPUS / name for name in corpus)]
     done = autoforge.export_kernels(
         tasks, name="fastops", out=project.folder / "app" / "vendor", format="source", store=project.store
     )

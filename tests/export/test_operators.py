@@ -59,6 +59,14 @@ def test_compiled_calls_keep_options_and_inputs_of_other_types(fastops, launches
     assert launches == {"scale": 2}
 
 
+def test_a_reference_that_reads_values_still_compiles_and_its_nesting_is_kept(fastops, launches):
+    compiled = torch.compile(fastops.checked, backend="aot_eager", fullgraph=True, dynamic=True)
+    for function, length in ((fastops.checked, 40), (compiled, 24), (compiled, 56)):
+        x = torch.randn(length, dtype=torch.float16)
+        assert_close(function(x, 1.5)["result"].values, x * 1.5)
+    assert launches.total() == 3
+
+
 def test_a_compiled_call_still_mutates(fastops, launches):
     state, x = torch.zeros(4, 32), torch.randn(4, 16)
     sums, _ = torch.compile(fastops.accumulate, backend="aot_eager", fullgraph=True)(state, x)

@@ -16,7 +16,7 @@ from autoforge.task.load import load_task
 from benchmarks.shipping import new_environment
 from tests.export.conftest import stock_models
 from tests.export.stores import NO_GPU, crown, kernel_at
-from tests.project import HAS_GPU, KERNEL, REFERENCE, Project
+from tests.project import HAS_GPU, KERNEL, REFERENCE, ROOT, Project
 
 EXPORT = ["export", "task.yaml", "--name", "fast_ops", "--out", "dist"]
 WHEEL = "dist/fast_ops-0.1.0-py3-none-any.whl"
@@ -181,3 +181,12 @@ def test_a_timed_card_hides_the_untimed_results_for_its_target(project):
     crown(project.store, task, child, environment=NO_GPU)
     subject = _subject("scale", task, stocked(project).store, untimed=True, baselines=True)
     assert [selection.environment.timed for selection in subject.selections] == [True]
+
+
+@pytest.mark.skipif(HAS_GPU, reason="there it is the benchmark itself, and its marks are times")
+def test_the_benchmark_runs_as_a_rehearsal(project):
+    stock_models(project.store)
+    command = [sys.executable, "-m", "benchmarks.shipping", "attention", "rms_norm", "--store", project.store]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert (done.returncode, done.stdout.count("| met |")) == (0, 3), done.stdout + done.stderr
+    assert "| - over eager | 3.00 |" in done.stdout

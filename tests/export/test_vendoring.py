@@ -28,7 +28,8 @@ from flat import *
 def late():
     from deep import sibling
     return sibling.VALUE
-print(É == "\\xe9", flat is same, deep.inner.leaf is alias is leaf, renamed.VALUE, STAR, late(), late.__code__.co_firstlineno)
+line = late.__code__.co_firstlineno
+print(É == "\\xe9", flat is same, deep.inner.leaf is alias is leaf, renamed.VALUE, STAR, late(), line)
 """
 PROJECT = {
     "flat.py": "STAR = 'star'\n",

@@ -43,6 +43,7 @@ class Operator:
         self._plans: dict[tuple[Any, ...], Plan] = {}
         self._outline, self._mutates = task.returns, bool(task.mutates)
         self._types = tuple(map(_types_of, task.domain.inputs.values()))
+        self.function: Callable[..., Any] = self  # the public one, once it is exposed
         self._defaults = _defaults_of(self.router.reference)
         self.op = Registration(self.router, package.split(".")[-3], lambda inputs: self.plan(inputs).call(inputs)).op
 
@@ -109,6 +110,7 @@ class Operator:
                 return self.warm_all(devices.default_device())
             return self._warm(split(args, kwargs)[0])
 
+        self.function = function
         vars(function).update(explain=explain, warmup=warmup)
         return cast(Exported[P, R_co], function)
 

@@ -108,7 +108,7 @@ def _table(operator: Operator, table: Table, has_gpu: bool) -> str:
 
 def _small(operator: Operator, device: torch.device) -> str:
     inputs = draw_inputs(operator.router, operator.task.small, device)
-    _hold(operator, operator, inputs)
+    _hold(operator, operator.function, inputs)
     found = operator.plan(inputs).explanation
     return f"by the {found.runs}" + (f", since {found.reason}" if found.runs == "reference" else f" {found.name}")
 
@@ -116,7 +116,7 @@ def _small(operator: Operator, device: torch.device) -> str:
 def _compiled(operator: Operator, device: torch.device) -> str:
     inputs = draw_inputs(operator.router, operator.task.small, device)
     torch.compiler.reset()
-    compiled = torch.compile(lambda *inputs: operator(*inputs), backend="aot_eager", fullgraph=True)
+    compiled = torch.compile(operator.function, backend="aot_eager", fullgraph=True)
     try:
         compiled(*scratch_copies(operator.task, inputs))
     except torch._dynamo.exc.TorchDynamoException as error:
@@ -129,6 +129,10 @@ def _point(operator: Operator, point: Point, device: torch.device, timed: bool) 
     task, inputs = operator.task, draw_inputs(operator.router, point.size, device, point.phase)
     if (found := operator.plan(inputs).explanation).runs == "reference":
         raise _Skipped(found.reason)
+    try:
+        exercise(operator.router.reference, task, scratch_copies(task, inputs))
+    except Exception as error:  # it may be too large for the reference, and was then judged by slices
+        raise _Skipped(f"the reference raised {type(error).__name__}: {error}") from None
     with fallback.strict():
         for _ in range(2):  # so that what is checked is a replay, as later calls are
             exercise(operator, task, scratch_copies(task, inputs))
