@@ -7,10 +7,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from autoforge.agents.options import ModelOptions
     from autoforge.api.checking import check
     from autoforge.api.diagnosing import doctor
     from autoforge.api.exporting import export_kernels
+    from autoforge.api.lineage import Lineage, lineage
     from autoforge.api.optimizing import optimize
+    from autoforge.api.proposing import Proposal, propose
     from autoforge.api.recording import tune_program
     from autoforge.api.session import Options
     from autoforge.api.showing import show
@@ -24,9 +27,12 @@ __all__ = [
     "Export",
     "HarnessError",
     "Interrupted",
+    "Lineage",
+    "ModelOptions",
     "Options",
     "Outcome",
     "Progress",
+    "Proposal",
     "Result",
     "StoreSummary",
     "TaskError",
@@ -35,7 +41,9 @@ __all__ = [
     "check",
     "doctor",
     "export_kernels",
+    "lineage",
     "optimize",
+    "propose",
     "show",
     "tune",
     "tune_program",
@@ -47,6 +55,9 @@ _HOMES = {
     "export_kernels": "api.exporting",  # `export` is a subpackage
     "verify": "api.verifying",
     "optimize": "api.optimizing",
+    "ModelOptions": "agents.options",
+    **dict.fromkeys(["Lineage", "lineage"], "api.lineage"),
+    **dict.fromkeys(["Proposal", "propose"], "api.proposing"),
     "tune": "api.tuning",
     "tune_program": "api.recording",
     "Options": "api.session",
