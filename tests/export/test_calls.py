@@ -124,7 +124,7 @@ def test_a_baseline_that_won_is_called(fastops, launches):
     q, k, v = (torch.randn(1, 24, 4608, 128, **BF16) for _ in range(3))
     found = fastops.attention.explain(q, k, v, False)
     assert (found.runs, found.name) == ("baseline", "fa2")
-    q, k, v = (each[:, :, :16].contiguous() for each in (q, k, v))
+    q, k, v = (each[:, :, :256].contiguous() for each in (q, k, v))
     with fastops.strict():
         assert_close(fastops.attention(q, k, v, False), F.scaled_dot_product_attention(q, k, v), atol=0.02, rtol=0.02)
     assert not launches
@@ -194,25 +194,20 @@ def test_after_warmup_a_call_at_a_tuned_size_compiles_nothing(fastops, launches,
     assert (compiled, launches.total()) == ([], 3)
 
 
-def test_the_self_test_passes_a_right_kernel_and_fails_a_wrong_one(fastops, launches, monkeypatch):
-    selftest = importlib.import_module("._runtime.selftest", fastops.__name__)
-    operator = fastops._op_gate
-    small = [replace(point, size=point.size | {"M": 64}) for point in operator.task.tables[0].winners]
-
-    def outcomes():
-        forget(fastops)
-        for point in small:
-            try:
-                selftest._point(operator, point, torch.empty(0).device, timed=False)
-                yield "passed"
-            except selftest._Failed as failure:
-                yield str(failure)
-
-    assert list(outcomes()) == ["passed", "passed"]
-    (module,) = operator.router.kernels.values()
+def test_the_self_test_times_a_right_kernel_and_fails_a_wrong_one(fastops, launches, monkeypatch, capsys):
+    selftest, operator = importlib.import_module("._runtime.selftest", fastops.__name__), fastops._op_gate
+    (table,), (module,) = operator.task.tables, operator.router.kernels.values()
+    table = replace(table, points=tuple(replace(point, size=point.size | {"M": 64}) for point in table.points))
+    for holder in (operator, operator.router):  # the interpreter is slow at the tuned size
+        monkeypatch.setattr(holder, "task", replace(operator.task, tables=(table,)))
+    monkeypatch.setattr(triton.testing, "do_bench", lambda call, **_: call() or 0.25)
+    assert selftest.main([operator], []) == 0
+    report = capsys.readouterr().out
+    assert (report.count("takes 250.0 us"), "5 passed, 0 failed, 0 skipped" in report) == (2, True)
     backward = module.backward
     monkeypatch.setattr(module, "backward", lambda *given: [each * 1.01 for each in backward(*given)])
-    assert [words[:18] for words in outcomes()] == ["passed", "result 1 is off by"]
+    assert selftest.main([operator], ["--no-timing"]) == 1
+    assert "failed  gate: backward at M=64 N=128 dtype=float32: result 1 is off by" in capsys.readouterr().out
 
 
 PAGED = load_task("paged_decode")

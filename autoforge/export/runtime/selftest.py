@@ -15,7 +15,7 @@ import triton.testing
 
 from autoforge.export.runtime import devices, fallback
 from autoforge.export.runtime.agreement import disagreement
-from autoforge.export.runtime.domain import Outside, TensorInput
+from autoforge.export.runtime.domain import Outside, TensorInput, Values
 from autoforge.export.runtime.operators import Operator
 from autoforge.export.runtime.results import flatten
 from autoforge.export.runtime.samples import draw_inputs, exercise, scratch_copies
@@ -81,7 +81,9 @@ def _steps(operator: Operator, device: torch.device, timed: bool) -> Iterator[tu
     card = devices.card_of(device)
     for table in operator.task.tables:
         yield f"its table for {table.card.name}", functools.partial(_table, operator, table, card is not None)
-    yield "a small call", functools.partial(_small, operator, device)
+    small = operator.task.small
+    for dtype in operator.task.domain.dtypes if card else [small["dtype"]]:  # other dtypes reach the spares
+        yield f"a small call in {dtype}", functools.partial(_small, operator, small | {"dtype": dtype}, device)
     yield "torch.compile", functools.partial(_compiled, operator, device)
     if card and any(table.fits(card) for table in operator.task.tables):
         for point in operator.router.tables_for(card)[0].winners:
@@ -106,8 +108,8 @@ def _table(operator: Operator, table: Table, has_gpu: bool) -> str:
     return ""
 
 
-def _small(operator: Operator, device: torch.device) -> str:
-    inputs = draw_inputs(operator.router, operator.task.small, device)
+def _small(operator: Operator, size: Values, device: torch.device) -> str:
+    inputs = draw_inputs(operator.router, size, device)
     _hold(operator, operator.function, inputs)
     found = operator.plan(inputs).explanation
     return f"by the {found.runs}" + (f", since {found.reason}" if found.runs == "reference" else f" {found.name}")
