@@ -76,7 +76,7 @@ def main() -> int:
         if not ON_GPU:
             stack.enter_context(simulated_gpu.simulated(package))
         print(f"On {torch.cuda.get_device_name() if ON_GPU else 'a simulated GPU'}, with torch {torch.__version__}\n")
-        launches = count_launches()
+        launches = count_launches(triton.runtime.driver.active)
         _calls(package, json.loads((site / NAME / "provenance.json").read_text()), marks)
         _llama(package, launches, marks)
     return int(marks.missed > 0)
@@ -95,10 +95,9 @@ def new_environment(folder: Path, wheel: Path) -> tuple[Path, Path]:
     return folder / "bin" / "python", site
 
 
-def count_launches() -> Counter[str]:
+def count_launches(driver: Any) -> Counter[str]:
     """By kernel, of those that are loaded from now on. Triton's own hooks would turn the package's replay off."""
-    launches, driver = Counter[str](), triton.runtime.driver.active
-    make = driver.launcher_cls
+    launches, make = Counter[str](), driver.launcher_cls
 
     def counting(source: Any, metadata: Any) -> Callable[..., None]:
         launch, name = make(source, metadata), metadata.name

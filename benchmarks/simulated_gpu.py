@@ -42,7 +42,8 @@ class SimulatedDriver(OfflineDriver):
 
 @functools.cache
 def driver() -> SimulatedDriver:
-    return SimulatedDriver(H100)
+    with mock.patch.object(triton.runtime.driver, "_active"):  # making one activates it
+        return SimulatedDriver(H100)
 
 
 @contextlib.contextmanager
@@ -53,8 +54,8 @@ def simulated(package: ModuleType, gpu: Gpu = H100) -> Iterator[SimulatedDriver]
         table.Card(**asdict(gpu)),
         SimpleNamespace(name=gpu.name, gcnArchName=gpu.target, multi_processor_count=gpu.sms),
     )
-    triton.runtime.driver.set_active(driver())
     with (
+        mock.patch.object(triton.runtime.driver, "_active", driver()),
         mock.patch.object(devices, "card_of", lambda device: card if device.type == "cpu" else None),
         mock.patch.object(torch.cuda, "current_device", lambda: -1),  # as a CPU tensor's `get_device` says
         mock.patch.object(torch.cuda, "get_device_properties", lambda _: properties),

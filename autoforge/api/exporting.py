@@ -49,7 +49,10 @@ def export_kernels(
     names.check_package_name(name)
     version, folder, loaded = names.normal_version(version), Path(out).expanduser(), load_tasks(tasks)
     functions = names.function_names([task.name for task in loaded], rename or {})
-    require_writable(folder / name, "the export", "Choose another --out.")
+    try:
+        require_writable(folder / name, "the export", "Choose another --out.")
+    except OSError as error:
+        raise UsageError(f"{folder} can't be an export's folder: {error.strerror}.") from None
     try:
         named = sorted(zip(functions, loaded, strict=True), key=lambda pair: pair[0])
         subjects = tuple(_subject(function, task, store, untimed, baselines) for function, task in named)

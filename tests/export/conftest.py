@@ -17,6 +17,7 @@ from tests.project import HAS_GPU, KERNEL, ROOT, TASK, Project
 os.environ["HF_HUB_OFFLINE"] = "1"
 CORPUS = ROOT / "tests" / "corpus"
 ROWS = {"ROWS": 1, "MAX_BLOCK": 8192, "LOAD_POLICY": "", "STORE_POLICY": "", "num_warps": 8}
+FLASH = {"BLOCK_M": 64, "BLOCK_N": 64, "HEADS_TOGETHER": 4, "num_warps": 4, "num_stages": 2}
 
 OPTIONS_REFERENCE = """\
 import torch
@@ -82,8 +83,8 @@ def stock_models(store):
     (persistent, rows), (flash, tma) = read_seeds(norm), read_seeds(attention)
     crown(store, norm, rows, ROWS | {"ROWS": 2}, at=[0], default=ROWS)
     crown(store, norm, persistent, {"num_warps": 4}, at=[1], default={"num_warps": 8})
-    crown(store, attention, flash, {"num_stages": 1}, at=[0, 1])
-    crown(store, attention, flash, {"num_stages": 1}, at=[2], peers={"eager": 30.0, "fa2": 8.0, "torch.compile": 7.0})
+    crown(store, attention, flash, FLASH, at=[0, 1])
+    crown(store, attention, flash, FLASH, at=[2], peers={"eager": 30.0, "fa2": 8.0, "torch.compile": 7.0})
     crown(store, attention, tma, {"BLOCK_M": 64, "BLOCK_N": 32, "num_warps": 4}, at=[3])
 
 
@@ -112,6 +113,7 @@ def fastops(tmp_path_factory):
         tasks, name="fastops", out=project.folder / "app" / "vendor", format="source", store=project.store
     )
     assert done.ok, done.reason
+    assert HAS_GPU or {check["status"] for check in done.checks} == {"passed"}
     (project.folder / "app").rename(home := tmp_path_factory.mktemp("deployed") / "app")
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(home.parent)
@@ -121,6 +123,7 @@ def fastops(tmp_path_factory):
 @pytest.fixture(scope="session")
 def _launches(tmp_path_factory):
     import torch
+    import triton
 
     from benchmarks import shipping, simulated_gpu
 
@@ -128,9 +131,7 @@ def _launches(tmp_path_factory):
         pytest.skip("the package's tables are for Hopper")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TRITON_CACHE_DIR", str(tmp_path_factory.mktemp("triton")))
-        if not HAS_GPU:
-            simulated_gpu.driver()
-        yield shipping.count_launches()
+        yield shipping.count_launches(triton.runtime.driver.active if HAS_GPU else simulated_gpu.driver())
 
 
 @pytest.fixture

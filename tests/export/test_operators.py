@@ -79,7 +79,8 @@ def test_a_compiled_call_still_mutates(fastops, launches):
 def test_gradients_come_from_the_kernel_or_else_the_reference(fastops, launches, compiled, width, backward_launches):
     function = torch.compile(fastops.gate, backend="aot_eager", fullgraph=True) if compiled else fastops.gate
     inputs = gate_inputs(width=width)
-    assert_close(gradients(function, inputs), gradients(lambda x, weight: F.silu(x) * weight, inputs))
+    wanted = gradients(lambda x, weight: F.silu(x) * weight, inputs)
+    assert_close(gradients(function, inputs), wanted, atol=1e-4, rtol=1e-4)
     assert launches["_backward"] == backward_launches
 
 

@@ -130,6 +130,7 @@ MISTAKES = {
     "can't be a function's name: use": {"rename": {"scale": "a(b)"}},
     "because the package uses it": {"rename": {"scale": "warmup"}},
     "Did you mean 'scale'": {"rename": {"scael": "times"}},
+    "File name too long": {"out": "d" * 300},
     "can't be written": {"out": "/dev/null/dist"},
 }
 
