@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from autoforge.agents.options import ModelOptions
     from autoforge.api.checking import check
     from autoforge.api.diagnosing import doctor
+    from autoforge.api.exporting import export_kernels
     from autoforge.api.lineage import Lineage, lineage
     from autoforge.api.optimizing import optimize
     from autoforge.api.proposing import Proposal, propose
@@ -17,11 +18,13 @@ if TYPE_CHECKING:
     from autoforge.api.session import Options
     from autoforge.api.showing import show
     from autoforge.api.tuning import tune
+    from autoforge.api.verifying import verify
     from autoforge.errors import HarnessError, TaskError, UsageError
-    from autoforge.results import Diagnosis, Interrupted, Outcome, Progress, Result, StoreSummary, TaskSummary
+    from autoforge.results import Diagnosis, Export, Interrupted, Outcome, Progress, Result, StoreSummary, TaskSummary
 
 __all__ = [
     "Diagnosis",
+    "Export",
     "HarnessError",
     "Interrupted",
     "Lineage",
@@ -37,16 +40,20 @@ __all__ = [
     "UsageError",
     "check",
     "doctor",
+    "export_kernels",
     "lineage",
     "optimize",
     "propose",
     "show",
     "tune",
     "tune_program",
+    "verify",
 ]
 _HOMES = {
     "check": "api.checking",
     "doctor": "api.diagnosing",
+    "export_kernels": "api.exporting",  # `export` is a subpackage
+    "verify": "api.verifying",
     "optimize": "api.optimizing",
     "ModelOptions": "agents.options",
     **dict.fromkeys(["Lineage", "lineage"], "api.lineage"),
