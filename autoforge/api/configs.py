@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from autoforge.api.history import counting, current_kernels, read_seeds
+from autoforge.api.history import current_kernels, read_seeds
+from autoforge.api.winners import standings_by_card
 from autoforge.errors import UsageError, suggest
 from autoforge.export.configs import Configs, is_program
 from autoforge.kernel import Kernel
 from autoforge.records import Environment
-from autoforge.search.archive import Archive
-from autoforge.search.single import SingleStandings
 from autoforge.search.standings import Standings
 from autoforge.store.reader import History, read_history
 from autoforge.task.model import Task
@@ -32,15 +31,8 @@ def configs_of(tasks: Sequence[Task], store: Path, kernel: str | None = None, si
 
 
 def _standings(task: Task, history: History, kernels: list[Kernel], single: bool) -> dict[Environment, Standings]:
-    """For each card and Triton, from the environment that last had a winner with them."""
-    timed = [stored.environment for stored in history.results if stored.definition == task.key]
-    found: dict[tuple[str, str], tuple[Environment, Standings]] = {}
-    for environment in dict.fromkeys(each for each in reversed(timed) if each.timed):
-        archive = Archive(task, kernels, counting(history, task, environment))
-        standings = (SingleStandings if single else Standings)(archive)
-        if any(map(standings.winner, task.workloads)):
-            found.setdefault((environment.device, environment.triton), (environment, standings))
-    return dict(found.values())
+    cards = standings_by_card(history, task, kernels, single, each_triton=True)
+    return {environment: standings for environment, standings in cards if environment.timed}
 
 
 def _sole_winner(task: Task, standings: list[Standings]) -> Kernel:

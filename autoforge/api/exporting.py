@@ -4,17 +4,18 @@ import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from autoforge.api.history import current_kernels, read_seeds
+from autoforge.api.configs import configs_of
+from autoforge.api.history import current_kernels, find_task, read_seeds
 from autoforge.api.session import require_writable
 from autoforge.api.winners import standings_by_card
 from autoforge.errors import UsageError, counted, suggest
 from autoforge.export import formats, names
+from autoforge.export.configs import is_program, write_configs
 from autoforge.export.order import Delivery, Order, Subject
 from autoforge.export.selection import faster_peers, select, why_not_callable
 from autoforge.results import Export, Shipped
 from autoforge.sources import PathLike
 from autoforge.store.reader import locate, read_history
-from autoforge.task.load import load_task
 from autoforge.task.model import Task
 
 FORMATS: dict[str, Callable[[Order], Delivery]] = {
@@ -38,24 +39,33 @@ def export_kernels(
     untimed: bool = False,
     baselines: bool = True,
     rename: Mapping[str, str] | None = None,
+    single: bool = False,
+    kernel: str | None = None,
     store: PathLike | None = None,
 ) -> Export:
     """Write the tasks' verified winners as a package that needs no autoforge, once it has passed its self-test.
 
     Without `baselines`, our best kernel is exported even where a baseline won. `rename` names tasks' functions.
+    `single` takes one config for all of a task's workloads. The format `configs` has only those, of one `kernel`.
     """
-    if format not in FORMATS:
-        raise UsageError(f"unknown format '{format}'. {suggest(format, FORMATS)}")
+    if format not in (known := [*FORMATS, "configs"]):
+        raise UsageError(f"unknown format '{format}'. {suggest(format, known)}")
+    if kernel and format != "configs":
+        raise UsageError("--kernel is for --format configs. A package has the winners of all the task's kernels.")
     names.check_package_name(name)
-    version, folder, loaded = names.normal_version(version), Path(out).expanduser(), load_tasks(tasks)
-    functions = names.function_names([task.name for task in loaded], rename or {})
+    version, folder, loaded = names.normal_version(version), Path(out).expanduser(), load_tasks(tasks, store)
     try:
         require_writable(folder / name, "the export", "Choose another --out.")
     except OSError as error:
         raise UsageError(f"{folder} can't be an export's folder: {error.strerror}.") from None
+    if format == "configs":
+        return _export_configs(loaded, folder / name, store, kernel, single)
+    for task in filter(is_program, loaded):
+        raise UsageError(f"{task.name} is a recorded program, which has only configs to export. Add --format configs.")
+    functions = names.function_names([task.name for task in loaded], rename or {})
     try:
         named = sorted(zip(functions, loaded, strict=True), key=lambda pair: pair[0])
-        subjects = tuple(_subject(function, task, store, untimed, baselines) for function, task in named)
+        subjects = tuple(_subject(function, task, store, untimed, baselines, single) for function, task in named)
     except _NoWinner as reason:
         return Export(False, str(reason), format)
     delivery = FORMATS[format](Order(name, version, folder, subjects))
@@ -74,11 +84,23 @@ def export_kernels(
     )
 
 
-def load_tasks(given: PathLike | Sequence[PathLike]) -> list[Task]:
+def _export_configs(
+    tasks: list[Task], folder: Path, store: PathLike | None, kernel: str | None, single: bool
+) -> Export:
+    configs = configs_of(tasks, locate(store), kernel, single)
+    if missing := [task.name for task in tasks if task.name not in configs.tasks]:
+        command = "autoforge tune" + " --single" * single
+        return Export(
+            False, f"{missing[0]} has no timed winner in {locate(store)}. Run `{command}` on a GPU.", "configs"
+        )
+    return Export(True, None, "configs", str(write_configs(folder, configs).parent), True, configs.shipped)
+
+
+def load_tasks(given: PathLike | Sequence[PathLike], store: PathLike | None) -> list[Task]:
     several = list(given) if isinstance(given, Sequence) and not isinstance(given, str) else [given]
     if not several:
         raise UsageError("name at least one task.")
-    return list({task.path: task for task in map(load_task, several)}.values())
+    return list({task.path: task for task in (find_task(each, locate(store)) for each in several)}.values())
 
 
 def how_to_optimize(task: Task, store: PathLike | None) -> str:
@@ -86,9 +108,11 @@ def how_to_optimize(task: Task, store: PathLike | None) -> str:
     return shlex.join([*words, *(["--store", str(store)] if store else [])])
 
 
-def _subject(function: str, task: Task, store: PathLike | None, untimed: bool, baselines: bool) -> Subject:
+def _subject(
+    function: str, task: Task, store: PathLike | None, untimed: bool, baselines: bool, single: bool
+) -> Subject:
     history = read_history(locate(store), task.name, with_skipped=False)
-    cards = standings_by_card(history, task, current_kernels(history, read_seeds(task)))
+    cards = standings_by_card(history, task, current_kernels(history, read_seeds(task)), single)
     timed_targets = {environment.gpu.target for environment, _ in cards if environment.timed}
     chosen = [(e, standings) for e, standings in cards if e.timed or (untimed and e.gpu.target not in timed_targets)]
     if chosen:

@@ -1,13 +1,16 @@
 """Sorts a store's history into what still counts and what is only a hint."""
 
+import os.path
 from collections import defaultdict
 from collections.abc import Iterable
+from pathlib import Path
 from typing import NamedTuple
 
 from autoforge.kernel import Kernel
 from autoforge.records import TIMED_OUT, Config, Environment, Record, Trial, judged
-from autoforge.sources import canonical
-from autoforge.store.reader import History, Stored
+from autoforge.sources import PathLike, canonical
+from autoforge.store.reader import History, Stored, read_tasks
+from autoforge.task.load import bundled_tasks, load_task
 from autoforge.task.model import Task
 
 HINTS_OF_A_KIND = 4
@@ -17,6 +20,13 @@ class _Setting(NamedTuple):
     definition: str
     environment: Environment
     kernel: str
+
+
+def find_task(where: PathLike, store: Path) -> Task:
+    """Also by the name that it has in the store."""
+    if not os.path.exists(where) and str(where) not in bundled_tasks():  # noqa: PTH110 (Path raises on long names)
+        where = next((task.path for task in read_tasks(store) if task.name == str(where)), where)
+    return load_task(where)
 
 
 def read_seeds(task: Task) -> list[Kernel]:

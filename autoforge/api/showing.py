@@ -1,12 +1,11 @@
 """`show`. It imports neither torch nor SQLAlchemy, and works on any machine."""
 
-import os
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import overload
 
-from autoforge.api.history import counting, current_kernels, read_seeds
+from autoforge.api.history import counting, current_kernels, find_task, read_seeds
 from autoforge.api.staffing import screenings
 from autoforge.api.summaries import boundaries_of, failures_of, result_of
 from autoforge.kernel import Kernel
@@ -16,7 +15,7 @@ from autoforge.search.archive import Archive
 from autoforge.search.standings import Standings
 from autoforge.sources import PathLike
 from autoforge.store.reader import locate, read_history, read_tasks
-from autoforge.task.load import BUNDLED_TASKS, bundled_tasks, load_task
+from autoforge.task.load import BUNDLED_TASKS, bundled_tasks
 
 _EDITED = "it or the task has changed since, so its results are only hints"
 _QUEUED = Verdict("unchecked", None, "it is queued for the next `optimize`")
@@ -41,9 +40,7 @@ def _all_tasks(store: Path) -> StoreSummary:
 
 
 def _one_task(where: PathLike, store: Path) -> TaskSummary:
-    if not os.path.exists(where) and str(where) not in bundled_tasks():  # noqa: PTH110 (Path raises on long names)
-        where = next((task.path for task in read_tasks(store) if task.name == str(where)), where)
-    task = load_task(where)
+    task = find_task(where, store)
     history, seeds = read_history(store, task.name, with_skipped=False), read_seeds(task)
     environments = [stored.environment for stored in history.results if stored.definition == task.key]
     environment = max(reversed(environments), key=lambda each: each.timed, default=None)

@@ -41,7 +41,7 @@ def verify(
     Only rejections are stored. A slower time never is, so that it can't become the mark for the next run.
     """
     options, clock = options or Options(), Budget(math.inf)
-    plans = [(task, _stored(task, locate(options.store))) for task in load_tasks(tasks)]
+    plans = [(task, _stored(task, locate(options.store))) for task in load_tasks(tasks, options.store)]
     outcomes: list[Outcome] = []
     for task, stored in plans:
         try:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from autoforge import Export
 
 app = typer.Typer()
+FORMAT_HELP = "wheel, source, hf-kernels or configs."
 Tasks = Annotated[list[str], typer.Argument(metavar="TASK...", help=TASK_HELP)]
 
 
@@ -32,11 +33,13 @@ def export(
     tasks: Tasks,
     name: Annotated[str, typer.Option("--name", metavar="NAME", help="The package's name, as it is imported.")],
     out: Annotated[str, typer.Option(metavar="DIR", help="The folder to write into.")],
-    form: Annotated[str, typer.Option("--format", metavar="FORMAT", help="wheel, source or hf-kernels.")] = "wheel",
+    form: Annotated[str, typer.Option("--format", metavar="FORMAT", help=FORMAT_HELP)] = "wheel",
     version: Annotated[str, typer.Option(metavar="X.Y.Z", help="The package's version.")] = "0.1.0",
     untimed: Annotated[bool, typer.Option("--untimed", help="Also take kernels that passed only on a CPU.")] = False,
     no_baselines: Annotated[bool, typer.Option("--no-baselines", help="Use our kernel where a baseline won.")] = False,
     rename: Annotated[list[str] | None, typer.Option(metavar="TASK=NAME", help="Name a task's function.")] = None,
+    single: Annotated[bool, typer.Option("--single", help="One config for all of a task's workloads.")] = False,
+    kernel: Annotated[str | None, typer.Option(metavar="NAME", help="Whose configs, where several won.")] = None,
     store: Store = None,
     as_json: Json = False,
 ) -> int:
@@ -52,6 +55,8 @@ def export(
         untimed=untimed,
         baselines=not no_baselines,
         rename={old.strip(): new.strip() for old, _, new in (pair.partition("=") for pair in rename or [])},
+        single=single,
+        kernel=kernel,
         store=store,
     )
     if as_json:

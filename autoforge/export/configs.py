@@ -10,6 +10,7 @@ from autoforge.errors import UsageError
 from autoforge.kernel import Kernel
 from autoforge.recordings import LAUNCHES_FILE
 from autoforge.records import Environment, is_launch_key
+from autoforge.results import Shipped
 from autoforge.search import dispatch
 from autoforge.search.standings import Standings
 from autoforge.sources import read_text
@@ -30,12 +31,15 @@ class Configs:
     tasks: Json = field(default_factory=dict)
     cards: dict[str, dict[str, list[Json]]] = field(default_factory=dict)  # by card and Triton, and then by task
 
+    shipped: list[Shipped] = field(default_factory=list)
+
     def add(self, task: Task, by_card: Mapping[Environment, Standings], kernel: Kernel | None) -> None:
         """`kernel` is the one that all the standings hold, or None for a recorded program."""
         self.tasks[task.name] = _description(task, kernel) if kernel else {"key": "program"}
         for environment, standings in by_card.items():
             rows = list(_task_rows(standings) if kernel else _program_rows(standings))
             self.cards.setdefault(f"{environment.device}, Triton {environment.triton}", {})[task.name] = rows
+            self.shipped += _shipped(environment, standings)
 
 
 def is_program(task: Task) -> bool:
@@ -90,6 +94,14 @@ def _one_row_a_line(tasks: Json, cards: Json) -> str:
 
     parts = f'"cards": {laid_out(cards, 3, "  ")},\n  "tasks": {laid_out(tasks, 2, "  ")}'
     return f'{{\n  "autoforge_configs": {FORMAT},\n  {parts}\n}}\n'
+
+
+def _shipped(environment: Environment, standings: Standings) -> Iterator[Shipped]:
+    archive, task = standings.archive, standings.archive.task.name
+    for workload in archive.task.workloads:
+        if (winner := standings.winner(workload)) and winner.timing and workload.size.phase == "forward":
+            kernel, where = archive.kernels[winner.variant.kernel], (environment.device, workload.written, "forward")
+            yield Shipped(task, task, *where, kernel.id, kernel.name, winner.variant.config, None, winner.timing.us)
 
 
 def _program_rows(standings: Standings) -> Iterator[Json]:

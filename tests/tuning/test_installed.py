@@ -1,11 +1,11 @@
 import json
+from pathlib import Path
 
 import pytest
 
-from autoforge.api.configs import configs_of
+import autoforge
 from autoforge.api.history import read_seeds
 from autoforge.errors import UsageError
-from autoforge.export.configs import write_configs
 from autoforge.kernel import Kernel
 from autoforge.task.load import load_task
 from tests.project import KERNEL
@@ -50,7 +50,8 @@ def export(project, environment, configs, folder="tuned"):
     (kernel,) = read_seeds(task)
     store = project.folder / f"{environment.gpu.target}.db"
     store_winners(store, task, environment, [(kernel, config) for config in configs])
-    return write_configs(project.folder / folder, configs_of([task], store))
+    done = autoforge.export_kernels(task.path, name=folder, out=project.folder, format="configs", store=store)
+    return Path(done.path, "configs.json")
 
 
 def test_an_autotune_list_is_lifted_and_widened(library):
@@ -116,6 +117,19 @@ def test_an_export_leaves_other_files_alone(project, name):
     with pytest.raises(UsageError, match="tuned"):
         export(project, H100, [{"BLOCK": 2048}])
     assert theirs.read_text() == "{}"
+
+
+def test_the_command_asks_whose_configs_and_needs_timings(project):
+    words = ["export", "task.yaml", "--format", "configs", "--name", "tuned", "--out", "."]
+    assert "no timed winner" in project.json(*words, status=1)["reason"]
+    project.write("other.py", KERNEL + "# another\n")
+    project.edit("task.yaml", "{N: 4096}\nseeds: [kernel.py]", "{N: [16, 4096]}\nseeds: [kernel.py, other.py]")
+    task = load_task(project.task)
+    store_winners(project.store, task, H100, [(kernel, {"BLOCK": 2048}) for kernel in read_seeds(task)])
+    assert "Give --kernel" in project.json(*words, status=2)["error"]
+    words[1] = "scale"  # its name in the store
+    (row,) = project.json(*words, "--kernel", "other.py")["results"]
+    assert (row["workload"], row["kernel_name"], row["config"]) == ({"N": 4096}, "other.py", {"BLOCK": 2048})
 
 
 def test_show_compares_cards_and_keeps_each_ones_winner(project):
