@@ -149,7 +149,7 @@ class _Retrial:
 
     def _result(self, workload: Workload, before: Standing) -> Result:
         standings = self._session.standings
-        result = result_of(standings, workload, standings.winner(workload))
+        result = replace(result_of(standings, workload, standings.winner(workload)), device=self._now.device)
         return replace(result, stored_us=before.timing.us if before.timing and self._is_comparable else None)
 
     def _remarks(self, outcome: Outcome) -> Iterator[str]:
