@@ -10,9 +10,11 @@ if TYPE_CHECKING:
     from autoforge.agents.options import ModelOptions
     from autoforge.api.checking import check
     from autoforge.api.diagnosing import doctor
+    from autoforge.api.importing import NewTask, init
     from autoforge.api.lineage import Lineage, lineage
     from autoforge.api.optimizing import optimize
     from autoforge.api.proposing import Proposal, propose
+    from autoforge.api.reporting import Report, report
     from autoforge.api.session import Options
     from autoforge.api.showing import show
     from autoforge.api.tuning import tune
@@ -25,10 +27,12 @@ __all__ = [
     "Interrupted",
     "Lineage",
     "ModelOptions",
+    "NewTask",
     "Options",
     "Outcome",
     "Progress",
     "Proposal",
+    "Report",
     "Result",
     "StoreSummary",
     "TaskError",
@@ -36,9 +40,11 @@ __all__ = [
     "UsageError",
     "check",
     "doctor",
+    "init",
     "lineage",
     "optimize",
     "propose",
+    "report",
     "show",
     "tune",
 ]
@@ -52,6 +58,8 @@ _HOMES = {
     "tune": "api.tuning",
     "Options": "api.session",
     "show": "api.showing",
+    **dict.fromkeys(["NewTask", "init"], "api.importing"),
+    **dict.fromkeys(["Report", "report"], "api.reporting"),
     **dict.fromkeys(["HarnessError", "TaskError", "UsageError"], "errors"),
 }
 
