@@ -28,6 +28,7 @@ class Stored:
     definition: str
     environment: Environment
     timeout: float
+    created: float = 0.0  # in seconds since the epoch
 
 
 @dataclass
@@ -68,10 +69,11 @@ def read_history(path: Path, task: str, with_skipped: bool = True) -> History:
             if earlier := history.kernels.get(row[0]):
                 kernel = replace(kernel, trusted=kernel.trusted or earlier.trusted, parents=earlier.parents)
             history.kernels[row[0]] = kernel
-        for kind, text, definition, environment, timeout in store.execute(
+        for kind, text, definition, environment, timeout, created in store.execute(
             _RESULTS, {"task": task, "skipped": with_skipped}
         ):
-            history.results.append(Stored(decode_result(kind, text), definition, environments[environment], timeout))
+            record = decode_result(kind, text)
+            history.results.append(Stored(record, definition, environments[environment], timeout, created))
     return history
 
 
@@ -94,7 +96,7 @@ _KERNELS = """
     WHERE task = :task ORDER BY entries.rowid
 """
 _RESULTS = """
-    SELECT kind, record, definition, environment, timeout FROM runs JOIN results ON results.run = runs.id
+    SELECT kind, record, definition, environment, timeout, created FROM runs JOIN results ON results.run = runs.id
     WHERE task = :task AND (:skipped OR kind != 'trial' OR status != 'skipped') ORDER BY created, number
 """
 _JOURNAL = """

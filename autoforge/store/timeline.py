@@ -1,0 +1,41 @@
+"""When a task's results and model replies arrived."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from autoforge.journal import Reply
+from autoforge.store.codec import decode
+from autoforge.store.reader import _opened
+
+
+@dataclass(frozen=True)
+class Run:
+    definition: str
+    environment: str  # its key
+    began: float  # at its first entry, in seconds since the epoch
+    ended: float
+    replies: list[tuple[float, Reply]]
+
+
+def read_runs(path: Path, task: str) -> list[Run]:
+    """Oldest first."""
+    with _opened(path) as store:
+        if store is None:
+            return []
+        runs = {key: Run(*row, replies=[]) for key, *row in store.execute(_RUNS, {"task": task})}
+        for key, created, text in store.execute(_REPLIES, {"task": task}):
+            runs[key].replies.append((created, decode(Reply, text)))
+    return list(runs.values())
+
+
+_RUNS = """
+    SELECT id, definition, environment, started, max(
+        coalesce((SELECT max(created) FROM results WHERE run = id), started),
+        coalesce((SELECT max(created) FROM journal WHERE run = id), started)
+    )
+    FROM runs WHERE task = :task ORDER BY started
+"""
+_REPLIES = """
+    SELECT run, created, record FROM runs JOIN journal ON run = id WHERE task = :task AND kind = 'reply'
+    ORDER BY number
+"""
