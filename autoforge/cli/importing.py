@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+import autoforge
 from autoforge.cli.common import Json, command_line
 from autoforge.errors import counted
 
@@ -33,9 +34,7 @@ def init(
     as_json: Json = False,
 ) -> int:
     """Write a task from a function or a benchmark's problem."""
-    from autoforge.api import importing
-
-    task = importing.init(source, inputs or [], example=example, workloads=workloads, out=out)
+    task = autoforge.init(source, inputs or [], example=example, workloads=workloads, out=out)
     if as_json:
         print(json.dumps(task.to_json()))
         return 0

@@ -1,0 +1,1 @@
+"""Draws a store as one HTML page that works offline."""
