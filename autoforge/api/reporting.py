@@ -104,15 +104,17 @@ class _Gathering:
 
     def _subject(self, task: Task, kernels: list[Kernel], environment: Environment, notes: list[str]) -> Subject:
         standings = Standings(Archive(task, kernels, counting(self._history, task, environment)))
-        records, place = standings.archive.records(), (task.key, environment.key)
-        runs = [run for run in self._runs if (run.definition, run.environment) == place]
-        clock, current = Clock((run.began, run.ended) for run in runs), set(map(id, records))
+        records, runs = standings.archive.records(), [run for run in self._runs if run.definition == task.key]
+        clock = Clock((run.began, run.ended) for run in runs if run.environment.key == environment.key)
+        # Kernels that were written away from any GPU were paid for on behalf of each.
+        paying = [run for run in runs if run.environment.key == environment.key or not run.environment.timed]
+        current = set(map(id, records))
         trials = [
             (clock.at(stored.created), stored.record)
             for stored in self._history.results
             if id(stored.record) in current and isinstance(stored.record, Trial)
         ]
-        replies = [(clock.at(moment), reply) for run in runs for moment, reply in run.replies]
+        replies = [(clock.at(moment), reply) for run in paying for moment, reply in run.replies]
         return Subject(
             environment,
             standings,

@@ -1,5 +1,6 @@
 """Writes the Python that goes beside a task."""
 
+import ast
 import keyword
 import re
 from collections.abc import Container
@@ -34,5 +35,10 @@ def in_python(extent: str | int | list[str | int]) -> str:
     """A task's expression, or a list of them, as a generator would work it out from its `dims`."""
     if isinstance(extent, list):
         return f"[{', '.join(map(in_python, extent))}]"
-    code = re.sub(r"\b[^\W\d]\w*\b(?!\()", lambda name: f"dims[{name[0]!r}]", str(extent))
+    code = ast.unparse(_FromDims().visit(ast.parse(str(extent), mode="eval")))
     return f"int({code})" if "/" in code.replace("//", "") else code
+
+
+class _FromDims(ast.NodeTransformer):
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return node if node.id in ("min", "max") else ast.Subscript(ast.Name("dims"), ast.Constant(node.id))

@@ -1,15 +1,25 @@
 """Reads the definitions and workloads of FlashInfer-Bench and SOL-ExecBench, whose formats are close relatives."""
 
 import json
+import keyword
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
+from pydantic import AfterValidator, BaseModel, Field, NonNegativeInt, ValidationError
 
 from autoforge.errors import UsageError
 from autoforge.sources import read_text
 
 M = TypeVar("M", bound=BaseModel)
+
+
+def _identifier(name: str) -> str:
+    if not name.isidentifier() or keyword.iskeyword(name):
+        raise ValueError(f"{name!r} can't be a name in Python")
+    return name
+
+
+Name = Annotated[str, AfterValidator(_identifier)]
 
 
 class ConstantAxis(BaseModel):
@@ -34,12 +44,12 @@ class Tensor(BaseModel):
 class Definition(BaseModel):
     name: str
     description: str | None = None
-    axes: dict[str, Annotated[ConstantAxis | VariableAxis | DerivedAxis, Field(discriminator="type")]]
-    inputs: dict[str, Tensor]
+    axes: dict[Name, Annotated[ConstantAxis | VariableAxis | DerivedAxis, Field(discriminator="type")]]
+    inputs: dict[Name, Tensor]
     outputs: dict[str, Tensor]
     constraints: list[str] | None = None
     reference: str
-    custom_inputs_entrypoint: str | None = None
+    custom_inputs_entrypoint: Name | None = None
 
 
 class Drawn(BaseModel):
@@ -108,6 +118,7 @@ def _validate(form: type[M], written: Any, place: str) -> M:
         return form.model_validate(written)
     except ValidationError as error:
         first = error.errors()[0]
-    at = ".".join(map(str, first["loc"]))
-    cause = f"the key '{at}' is missing" if first["type"] == "missing" else f"{at or 'it'}: {first['msg']}"
+    at = ".".join(str(part) for part in first["loc"] if part != "[key]")
+    words = first["msg"].removeprefix("Value error, ")
+    cause = f"the key '{at}' is missing" if first["type"] == "missing" else f"{at or 'it'}: {words}"
     raise UsageError(f"{place}: this is not a {form.__name__.lower()} of FlashInfer-Bench or SOL-ExecBench: {cause}.")

@@ -60,7 +60,9 @@ class Draft:
             return os.path.relpath(path.resolve(), folder.resolve())
 
         for words in (f"Made by `autoforge init` from {self.origin}.", *self.notes):
-            yield from textwrap.wrap(one_line(words), _WIDTH, initial_indent="# ", subsequent_indent="#   ")
+            yield from textwrap.wrap(
+                one_line(words), _WIDTH, initial_indent="# ", subsequent_indent="#   ", break_long_words=False
+            )
         module = relative(self.module) if isinstance(self.module, Path) else self.module
         yield f"name: {_flow(self.name)}"
         if self.description:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from autoforge.journal import Reply
+from autoforge.records import Environment
 from autoforge.store.codec import decode
 from autoforge.store.reader import _opened
 
@@ -11,7 +12,7 @@ from autoforge.store.reader import _opened
 @dataclass(frozen=True)
 class Run:
     definition: str
-    environment: str  # its key
+    environment: Environment
     began: float  # at its first entry, in seconds since the epoch
     ended: float
     replies: list[tuple[float, Reply]]
@@ -22,18 +23,21 @@ def read_runs(path: Path, task: str) -> list[Run]:
     with _opened(path) as store:
         if store is None:
             return []
-        runs = {key: Run(*row, replies=[]) for key, *row in store.execute(_RUNS, {"task": task})}
+        runs = {
+            key: Run(definition, decode(Environment, environment), began, ended, [])
+            for key, definition, environment, began, ended in store.execute(_RUNS, {"task": task})
+        }
         for key, created, text in store.execute(_REPLIES, {"task": task}):
             runs[key].replies.append((created, decode(Reply, text)))
     return list(runs.values())
 
 
 _RUNS = """
-    SELECT id, definition, environment, started, max(
+    SELECT id, definition, environments.record, started, max(
         coalesce((SELECT max(created) FROM results WHERE run = id), started),
         coalesce((SELECT max(created) FROM journal WHERE run = id), started)
     )
-    FROM runs WHERE task = :task ORDER BY started
+    FROM runs JOIN environments ON key = environment WHERE task = :task ORDER BY started
 """
 _REPLIES = """
     SELECT run, created, record FROM runs JOIN journal ON run = id WHERE task = :task AND kind = 'reply'

@@ -43,6 +43,7 @@ def find_domain(trials: Trials, is_fixed: Callable[[Axis], bool] = lambda axis: 
                 by_extent.setdefault(extent, []).append((name, index))
     search = _Search(trials, [FoundDim(dict.fromkeys(axes, 1), n, n) for n, axes in by_extent.items()])
     search.shrink()
+    search.set_aside_rigid()
     search.split()
     search.shrink()
     search.bound()
@@ -68,9 +69,20 @@ class _Search:
     def shrink(self) -> None:
         """Make the later trials cheap enough for real tensors."""
         for dim in sorted(self.domain.dims, key=lambda dim: -dim.small):
-            halves = (dim.extent >> shift for shift in range(63) if dim.extent % (1 << shift) == 0)
-            extents = sorted(n for n in {*halves, *(1 << power for power in range(24))} if 4 <= n < dim.small)
-            dim.small = next((n for n in extents if self._runs({dim: n})), dim.small)
+            dim.small = next((n for n in _cheaper_extents(dim) if self._runs({dim: n})), dim.small)
+
+    def set_aside_rigid(self) -> None:
+        """Let a set of equal axes shrink without the one or two that can't, so that it is split on real tensors."""
+        for dim in [dim for dim in self.domain.dims if dim.small == dim.extent]:
+            choices = (
+                each for count in (1, 2) if count < len(dim.axes) for each in itertools.combinations(dim.axes, count)
+            )
+            for rigid in choices:
+                rest = FoundDim({axis: 1 for axis in dim.axes if axis not in rigid}, dim.extent, dim.extent)
+                if small := next((n for n in _cheaper_extents(dim)[:3] if self._runs({rest: n})), None):
+                    dim.axes, rest.small = dict.fromkeys(rigid, 1), small
+                    self.domain.dims.append(rest)
+                    break
 
     def split(self) -> None:
         """Break each set of equal axes into the fewest that can double together."""
@@ -161,6 +173,11 @@ class _Search:
     def _pin(self, dim: FoundDim) -> None:
         self.domain.dims.remove(dim)
         self.domain.at_most = [pair for pair in self.domain.at_most if dim not in pair]
+
+
+def _cheaper_extents(dim: FoundDim) -> list[int]:
+    halves = (dim.extent >> shift for shift in range(63) if dim.extent % (1 << shift) == 0)
+    return sorted(n for n in {*halves, *(1 << power for power in range(24))} if 4 <= n < dim.small)
 
 
 def _joined(group: Iterable[FoundDim]) -> FoundDim:

@@ -1,5 +1,6 @@
 """A task from a FlashInfer-Bench or SOL-ExecBench definition and its workloads."""
 
+import itertools
 import re
 from pathlib import Path
 from typing import Any
@@ -77,7 +78,7 @@ class _Importer:
         self._recorded: dict[str, list[tuple[dict[str, int], torch.Tensor]]] = {}
         self._missing: dict[str, str] = {}
         self._custom: dict[str, None] = {}
-        self._repeats, self._has_tolerance = 0, False
+        self._repeats, self._impossible, self._has_tolerance = 0, 0, False
 
     def add(self, workload: Workload, file: Path) -> None:
         if unset := [name for name in self._axes.variable if name not in workload.axes]:
@@ -89,6 +90,9 @@ class _Importer:
         for name, value in workload.axes.items():
             if name in self._definition.axes and value != (implied := self._axes.extent(name, dims)):
                 raise UsageError(f"{file}: at {spell(dims)}, {name} is {value}, and the definition implies {implied}.")
+        if self._indexes_nothing(dims):
+            self._impossible += 1
+            return
         kinds = {name: spec.type for name, spec in workload.inputs.items()}
         is_custom = self._definition.custom_inputs_entrypoint
         self._custom |= {
@@ -112,6 +116,8 @@ class _Importer:
 
     def draft(self, path: Path) -> Draft:
         workloads, axes = list(self._workloads.values()), self._axes
+        if not workloads:
+            raise UsageError(f"{path}: every workload has indices into a tensor that has no rows.")
         first = workloads[0]
         inputs = {name: self._tensor(name) if name in self._shapes else first[name] for name in self._definition.inputs}
         extents = {name: [workload[name] for workload in workloads] for name in axes.variable}
@@ -135,11 +141,29 @@ class _Importer:
             inputs,
             dims | {name: [value] for name, value in axes.pinned.items()},
             [{key: value for key, value in each.items() if key in dims or value != first[key]} for each in workloads],
-            where=axes.where + [f"{axes.expand(self._shapes[name][0])} >= 2" for name in generated["offsets"]][:1],
+            where=axes.where + self._segment_relations(list(generated["offsets"])),
             description=self._definition.description or "",
             generator="structured_inputs" if has_generator else None,
             files=files,
             notes=self._notes(generated),
+        )
+
+    def _segment_relations(self, offsets: list[str]) -> list[str]:
+        """There is at least one segment, and totals keep the order that every workload has them in."""
+        axes, workloads = self._axes, self._workloads.values()
+        counts, least = [self._shapes[name][0] for name in offsets], dict.fromkeys(axes.variable, 1)
+        relations = [f"{axes.expand(count)} >= 2" for count in counts if axes.extent(count, least) < 2]
+        for under, over in itertools.combinations(dict.fromkeys(axes.totals[name] for name in offsets), 2):
+            if {under, over} <= {*axes.variable} and all(each[under] <= each[over] for each in workloads):
+                relations.append(f"{under} <= {over}")
+        return list(dict.fromkeys(relations))
+
+    def _indexes_nothing(self, dims: dict[str, int]) -> bool:
+        """Some published workloads have indices into a cache of no pages."""
+        indexed = ((shape, rows) for name, shape in self._shapes.items() if (rows := self._rows(name)))
+        return any(
+            not self._axes.extent(rows, dims) and all(self._axes.extent(axis, dims) for axis in shape)
+            for shape, rows in indexed
         )
 
     def _scalar(self, name: str, workload: Workload, dims: dict[str, int]) -> Any:
@@ -198,7 +222,7 @@ class _Importer:
         totals = {name: axis for name, axis in self._axes.totals.items() if len(self._shapes.get(name, [])) == 1}
         given = [name for name in self._definition.inputs if name not in self._shapes and name not in self._custom]
         return {
-            "entrypoint": self._custom and code.fresh_name(self._definition.custom_inputs_entrypoint or "", ()),
+            "entrypoint": self._custom and self._definition.custom_inputs_entrypoint,
             "custom": [name for name in self._custom if name in self._shapes],
             "arguments": {name: python(name) for name in self._definition.axes} | {n: code.in_python(n) for n in given},
             "offsets": {
@@ -232,6 +256,8 @@ class _Importer:
             )
         if self._repeats:
             notes.append(f"Left out, for having the sizes of an earlier one: {counted(self._repeats, 'workload')}.")
+        if self._impossible:
+            notes.append(f"Left out, for indexing a tensor that has no rows: {counted(self._impossible, 'workload')}.")
         if self._has_tolerance:
             notes.append("The workloads' tolerances give way to the calibrated one. For a looser one, add `tolerance`.")
         return notes

@@ -9,7 +9,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from autoforge.errors import UsageError
-from autoforge.harness.functions import first_lines
+from autoforge.harness.functions import first_lines, leaves
 from autoforge.harness.memory import torch_dtype
 from autoforge.importing.request import Example, Shape
 from autoforge.task.dtypes import is_float
@@ -59,7 +59,7 @@ class Trials:
     def _error(self, shapes: Shapes, device: str, integers: Mapping[str, int] | None = None) -> BaseException | None:
         try:
             with on_device(device), torch.no_grad():
-                self._function(
+                result = self._function(
                     *(
                         self._tensor(name, shapes[name], (integers or {}).get(name)) if name in shapes else value
                         for name, value in self._inputs.items()
@@ -67,6 +67,8 @@ class Trials:
                 )
         except (Exception, SystemExit) as error:
             return error.with_traceback(None)
+        if device == "meta" and shapes != self.example and any(map(_is_empty, leaves(result))):
+            return ValueError("its result is empty")  # as from a filter wider than its image, which a real op refuses
         return None
 
     def _tensor(self, name: str, shape: Shape, integer: int | None) -> torch.Tensor:
@@ -76,6 +78,10 @@ class Trials:
         usual = 0.5 if is_float(example.dtype) else 0
         value = min(max(usual, -math.inf if example.low is None else example.low), example.high or math.inf)
         return torch.full(shape, value if integer is None else integer, dtype=torch_dtype(example.dtype))
+
+
+def _is_empty(result: object) -> bool:
+    return isinstance(result, torch.Tensor) and not result.numel()
 
 
 def _is_small(shapes: Shapes) -> bool:

@@ -118,10 +118,11 @@ const CHARTS = {
     const shades = { zmin: 0.4, zmax: 1, colorscale: [[0, colour("faint")], [1, colour("strong")]], showscale: false };
     const map = { type: "heatmap", xgap: 3, ygap: 3, hoverongaps: false, hoverinfo: "text" };
     return {
+      leastWidth: 66 * columns.length + 70,
       data: [{ ...map, ...values, ...shades, customdata: grid((cell) => cell.kernel) }],
       layout: {
         height: Math.max(130, 46 * rows.length + 60),
-        xaxis: named(columns),
+        xaxis: { ...named(columns), tickangle: 0 },
         yaxis: named(rows),
         annotations: cells.map((cell) => ({ x: cell.column, y: cell.row, text: cell.text, showarrow: false })),
       },

@@ -41,6 +41,7 @@ async function draw(element) {
   if (!data) return;
   const figure = CHARTS[element.dataset.chart](data);
   element.style.height = `${figure.layout.height}px`;
+  element.style.minWidth = `${figure.leastWidth ?? 0}px`;
   await Plotly.newPlot(element, figure.data, themed(figure.layout), { displayModeBar: false, responsive: true });
   element.on("plotly_click", ({ points: [{ customdata: kernel }] }) => {
     if (kernel) reveal(`${element.closest("section").id}-${kernel}`);
