@@ -46,7 +46,7 @@ def init(
 def write_task(checked: Checked, folder: Path) -> NewTask:
     files = checked.draft.write(folder)
     if checked.failure:
-        remedy = "Narrow its `dims`, give the inputs a `min` and `max`, or make them in a `generator`."
+        remedy = "If such inputs can't occur, narrow the `dims`, set a `min` and `max`, or add a `generator`."
         raise TaskError(files[0], None, f"this task was written, but {checked.failure.rstrip('.')}. {remedy}")
     task = load_task(files[0])
     return NewTask(

@@ -35,7 +35,7 @@ def _answer(request: Request) -> Checked | Exception:
     try:
         return _IMPORTERS[request.kind](request)
     except TaskError as error:  # its place is in a draft that nobody will see
-        return UsageError(f"{error.cause.rstrip('.')}.")
+        return UsageError(error.cause if error.cause.endswith((".", "?")) else f"{error.cause}.")
     except UsageError as error:
         return error
     except Exception:

@@ -14,6 +14,7 @@ from autoforge.harness.cases import Cases, Recipe, Unusable
 from autoforge.harness.reference import Reference
 from autoforge.harness.sizes import INTERPRETER, Sampler
 from autoforge.importing.draft import Draft
+from autoforge.importing.probe.trials import on_device
 from autoforge.importing.process import Checked
 from autoforge.task.dtypes import is_float
 from autoforge.task.load import load_task
@@ -26,6 +27,11 @@ _CPU = torch.device("cpu")
 
 def check(draft: Draft) -> Checked:
     """A draft that can't be loaded, or whose reference is random, raises. Other failures can be edited away."""
+    with on_device("cpu"):
+        return _check(draft)
+
+
+def _check(draft: Draft) -> Checked:
     with _loaded(draft) as task:
         sizes = _sizes(task)
         if not sizes:
@@ -34,7 +40,7 @@ def check(draft: Draft) -> Checked:
         try:
             _observe(draft, task, sizes[0])
         except TaskError as error:
-            return Checked(draft, 0, error.cause)
+            return _failed(draft, task, error.cause)
     with _loaded(draft) as task:
         try:
             for size in sizes:
@@ -42,10 +48,15 @@ def check(draft: Draft) -> Checked:
             if _elements(task, sizes[0]) <= MAX_ORACLE_ELEMENTS:
                 Cases(task, _CPU, max_bytes=0).get(Recipe(sizes[0]), seed=0)
         except TaskError as error:
-            return Checked(draft, 0, error.cause)
+            return _failed(draft, task, error.cause)
         except Unusable as fault:
-            return Checked(draft, 0, fault.reason)
+            return _failed(draft, task, fault.reason)
     return Checked(draft, len(sizes))
+
+
+def _failed(draft: Draft, task: Task, cause: str) -> Checked:
+    """The path to the user's file was written from a scratch folder."""
+    return Checked(draft, 0, cause.replace(task.reference.module, Path(task.reference.module).name))
 
 
 @contextmanager

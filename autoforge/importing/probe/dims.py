@@ -36,22 +36,15 @@ class Domain:
 
 def find_domain(trials: Trials, is_fixed: Callable[[Axis], bool] = lambda axis: False) -> Domain:
     """An axis that is in no dim keeps the example's extent. So does any of extent 1, which may be broadcast."""
-    by_extent: dict[int, list[Axis]] = {}
-    for name, shape in trials.example.items():
-        for index, extent in enumerate(shape):
-            if extent > 1 and not is_fixed((name, index)):
-                by_extent.setdefault(extent, []).append((name, index))
-    search = _Search(trials, [FoundDim(dict.fromkeys(axes, 1), n, n) for n, axes in by_extent.items()])
-    search.shrink()
-    search.set_aside_rigid()
-    search.split()
-    search.shrink()
-    search.bound()
-    while culprits := search.failing_together():
-        search.narrow(culprits)
     places = [(name, index) for name, shape in trials.example.items() for index in range(len(shape))]
-    search.domain.dims.sort(key=lambda dim: min(map(places.index, dim.axes)))
-    return search.domain
+    free = [(name, index) for name, index in places if trials.example[name][index] > 1 and not is_fixed((name, index))]
+    while True:
+        search = _Search(trials, free)
+        if (rigid := search.run()) is None:
+            search.domain.dims.sort(key=lambda dim: min(map(places.index, dim.axes)))
+            return search.domain
+        # The other dims were studied beside a small extent of this one, so that is all done again.
+        free = [axis for axis in free if axis not in rigid.axes]
 
 
 def shapes_at(trials: Trials, extents: dict[FoundDim, int]) -> dict[str, Shape]:
@@ -63,8 +56,26 @@ def shapes_at(trials: Trials, extents: dict[FoundDim, int]) -> dict[str, Shape]:
 
 
 class _Search:
-    def __init__(self, trials: Trials, dims: list[FoundDim]) -> None:
-        self._trials, self.domain = trials, Domain(dims)
+    def __init__(self, trials: Trials, axes: list[Axis]) -> None:
+        by_extent: dict[int, list[Axis]] = {}
+        for name, index in axes:
+            by_extent.setdefault(trials.example[name][index], []).append((name, index))
+        self._trials = trials
+        self.domain = Domain([FoundDim(dict.fromkeys(equal, 1), n, n) for n, equal in by_extent.items()])
+
+    def run(self) -> FoundDim | None:
+        """Complete the domain, or stop at a dim that has to keep the example's extent."""
+        self.shrink()
+        self.set_aside_rigid()
+        self.split()
+        self.shrink()
+        for dim in self.domain.dims:
+            if not self.bound(dim):
+                return dim
+        while culprits := self.failing_together():
+            if not self.narrow(culprits):
+                return min(culprits, key=lambda dim: dim.extent)
+        return None
 
     def shrink(self) -> None:
         """Make the later trials cheap enough for real tensors."""
@@ -100,20 +111,18 @@ class _Search:
             for dim in found:
                 dim.small = dim.extent
 
-    def bound(self) -> None:
-        for dim in list(self.domain.dims):
-            steps = (n for n in range(1, min(dim.extent // 2, MAX_STEP) + 1) if dim.extent % n == 0)
-            step = next((n for n in steps if self._takes_multiples(dim, n)), None)
-            if step is None:
-                self._pin(dim)
-                continue
-            fails, works = 0, -(-dim.small // step)
-            while works - fails > 1:
-                middle = (works + fails) // 2 if fails else 1
-                fails, works = (fails, middle) if self._runs({dim: middle * step}) else (middle, works)
-            dim.step, dim.least, dim.small = step, works * step, -(-dim.small // step) * step
-            if dim.least >= dim.extent:
-                self._pin(dim)
+    def bound(self, dim: FoundDim) -> bool:
+        """Find its step and its least extent. False if it has no other extent than the example's."""
+        steps = (n for n in range(1, min(dim.extent // 2, MAX_STEP) + 1) if dim.extent % n == 0)
+        step = next((n for n in steps if self._takes_multiples(dim, n)), None)
+        if step is None:
+            return False
+        fails, works = 0, -(-dim.small // step)
+        while works - fails > 1:
+            middle = (works + fails) // 2 if fails else 1
+            fails, works = (fails, middle) if self._runs({dim: middle * step}) else (middle, works)
+        dim.step, dim.least, dim.small = step, works * step, -(-dim.small // step) * step
+        return dim.least < dim.extent
 
     def failing_together(self) -> dict[FoundDim, int]:
         """The fewest dims whose extents are each allowed, and fail together."""
@@ -126,25 +135,30 @@ class _Search:
                 return point
         return {}
 
-    def narrow(self, culprits: dict[FoundDim, int]) -> None:
+    def narrow(self, culprits: dict[FoundDim, int]) -> bool:
+        """Rule a failing point out by a relation or by a higher bound. False if neither does."""
         for under, over in itertools.permutations(self.domain.dims, 2):
             extents = [culprits.get(dim, dim.small) for dim in (under, over)]
             is_broken = under.extent <= over.extent and extents[0] > extents[1] and {*culprits} <= {under, over}
             if is_broken and self._runs({under: extents[0], over: extents[0]}) and under.small <= over.small:
                 self.domain.at_most.append((under, over))
-                return
+                return True
         low = [dim for dim, extent in culprits.items() if extent < dim.small and extent + dim.step < dim.extent]
         if low:
             low[-1].least = culprits[low[-1]] + low[-1].step
-        else:
-            self._pin(next(iter(culprits)))
+        return bool(low)
 
     def _runs(self, changes: dict[FoundDim, int]) -> bool:
         return self._trials.runs(shapes_at(self._trials, {dim: dim.small for dim in self.domain.dims} | changes))
 
     def _takes_multiples(self, dim: FoundDim, step: int) -> bool:
-        first = -(-dim.small // step)
-        return all(self._runs({dim: (first + more) * step}) for more in (0, 1, 3))
+        """It may need room in a longer dim, as a sequence does in a table of positions."""
+        longer = [other for other in self.domain.dims if other.extent > dim.extent]
+        extents = [(-(-dim.small // step) + more) * step for more in (0, 1, 3)]
+        return all(
+            self._runs({dim: n}) or self._runs({other: max(other.small, n) for other in longer} | {dim: n})
+            for n in extents
+        )
 
     def _doubling_sets(self, singles: Sequence[FoundDim]) -> tuple[list[tuple[FoundDim, ...]], list[FoundDim]]:
         groups, rest, count = [], list(singles), 1
@@ -169,10 +183,6 @@ class _Search:
 
     def _is_inside(self, point: dict[FoundDim, int]) -> bool:
         return all(point.get(a, a.small) <= point.get(b, b.small) for a, b in self.domain.at_most)
-
-    def _pin(self, dim: FoundDim) -> None:
-        self.domain.dims.remove(dim)
-        self.domain.at_most = [pair for pair in self.domain.at_most if dim not in pair]
 
 
 def _cheaper_extents(dim: FoundDim) -> list[int]:

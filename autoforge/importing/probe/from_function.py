@@ -139,7 +139,8 @@ def _bind(named: Function, parameters: dict[str, Parameter], given: dict[str, An
     """The task's inputs: what was given, and the defaults that a task can hold."""
     for name in given:
         if name not in parameters:
-            raise UsageError(f"{named} has no argument '{name}'. {suggest(name, parameters)}")
+            advice = suggest(name, parameters) if parameters else "Name a function that lists its arguments."
+            raise UsageError(f"{named} has no argument '{name}'. {advice}")
     if missing := [name for name, p in parameters.items() if name not in given and p.default is p.empty]:
         raise UsageError(
             f"{named} needs an example of {', '.join(missing)}. Give a tensor as NAME={TENSOR_FORM}, and a scalar as "

@@ -30,7 +30,7 @@ def describe(inputs: Mapping[str, Any], trials: Trials, domain: Domain, constant
     names: dict[FoundDim, str] = {}
     for dim in domain.dims:
         taken = {*inputs, *names.values(), *WorkloadForm.model_fields}
-        names[dim] = next(name for name in _names_for(dim, trials, constants) if name not in taken)
+        names[dim] = next(name for name in _names_for(dim, trials, domain, constants) if name not in taken)
     shapes: dict[str, list[int | str]] = {name: list(shape) for name, shape in trials.example.items()}
     for dim, name in names.items():
         for (tensor, index), times in dim.axes.items():
@@ -48,12 +48,21 @@ def describe(inputs: Mapping[str, Any], trials: Trials, domain: Domain, constant
     )
 
 
-def _names_for(dim: FoundDim, trials: Trials, constants: Mapping[str, int]) -> Iterator[str]:
+def _names_for(dim: FoundDim, trials: Trials, domain: Domain, constants: Mapping[str, int]) -> Iterator[str]:
     yield from (name for name, value in constants.items() if value == dim.extent)
+    if _is_contracted(dim, trials, domain):
+        yield "K"
     for tensor, index in dim.axes:
         yield from _BY_RANK.get(len(trials.example[tensor]), "")[index : index + 1]
-    yield from "KLPQRSTUV"
+    yield from "NKLPQRSTUV"
     yield from (f"D{number}" for number in itertools.count(1))
+
+
+def _is_contracted(dim: FoundDim, trials: Trials, domain: Domain) -> bool:
+    """Whether it is all that two matrices share, as in a product."""
+    tensors = {tensor for tensor, _ in dim.axes}
+    shared = [other for other in domain.dims if tensors <= {tensor for tensor, _ in other.axes}]
+    return len(tensors) == 2 and shared == [dim] and all(len(trials.example[tensor]) == 2 for tensor in tensors)
 
 
 def _range(name: str, trials: Trials, domain: Domain, shapes: Mapping[str, list[int | str]]) -> tuple[Any, Any]:
