@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,14 @@ _CPU = torch.device("cpu")
 def check(draft: Draft) -> Checked:
     """A draft that can't be loaded, or whose reference is random, raises. Other failures can be edited away."""
     with on_device("cpu"):
-        return _check(draft)
+        checked = _check(draft)
+        ranged = {name: dim for name, dim in draft.dims.items() if isinstance(dim, dict)}
+        floors = [f"{name} >= {dim['min']}" for name, dim in ranged.items() if dim["min"] > dim.get("multiple_of", 1)]
+        if checked.failure and floors:
+            # To suit the interpreter the judge may go under a dim's `min`, but it never breaks a relation.
+            firmer = _check(replace(draft, where=draft.where + floors))
+            return checked if firmer.failure else firmer
+        return checked
 
 
 def _check(draft: Draft) -> Checked:

@@ -5,6 +5,7 @@ fails when only some of them change.
 """
 
 import itertools
+import math
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -28,10 +29,23 @@ class FoundDim:
     step: int = 1
 
 
+@dataclass(frozen=True)
+class Relation:
+    """One dim is at most another, or divides it."""
+
+    under: FoundDim
+    over: FoundDim
+    divides: bool
+
+    def holds(self, point: dict[FoundDim, int]) -> bool:
+        under, over = (point.get(dim, dim.small) for dim in (self.under, self.over))
+        return over % under == 0 if self.divides else under <= over
+
+
 @dataclass
 class Domain:
     dims: list[FoundDim]
-    at_most: list[tuple[FoundDim, FoundDim]] = field(default_factory=list)
+    relations: list[Relation] = field(default_factory=list)
 
 
 def find_domain(trials: Trials, is_fixed: Callable[[Axis], bool] = lambda axis: False) -> Domain:
@@ -138,27 +152,40 @@ class _Search:
     def narrow(self, culprits: dict[FoundDim, int]) -> bool:
         """Rule a failing point out by a relation or by a higher bound. False if neither does."""
         for under, over in itertools.permutations(self.domain.dims, 2):
-            extents = [culprits.get(dim, dim.small) for dim in (under, over)]
-            is_broken = under.extent <= over.extent and extents[0] > extents[1] and {*culprits} <= {under, over}
-            if is_broken and self._runs({under: extents[0], over: extents[0]}) and under.small <= over.small:
-                self.domain.at_most.append((under, over))
+            if {*culprits} <= {under, over} and (relation := self._relation(under, over, culprits)):
+                self.domain.relations.append(relation)
                 return True
         low = [dim for dim, extent in culprits.items() if extent < dim.small and extent + dim.step < dim.extent]
         if low:
             low[-1].least = culprits[low[-1]] + low[-1].step
         return bool(low)
 
+    def _relation(self, under: FoundDim, over: FoundDim, failing: dict[FoundDim, int]) -> Relation | None:
+        """One that the example keeps to, and that explains a failure."""
+        unit = math.lcm(under.small, over.small)
+        extent = failing.get(under, under.small)
+
+        def runs(lower: int, upper: int) -> bool:
+            return self._runs_with_room(under, {under: lower, over: upper})
+
+        if not runs(2 * unit, 4 * unit):
+            return None
+        relation = Relation(under, over, divides=not runs(2 * unit, 3 * unit))
+        example = {dim: dim.extent for dim in (under, over)}
+        is_plausible = relation.holds(example) and relation.holds({}) and not relation.holds(failing)
+        return relation if is_plausible and runs(extent, extent) else None
+
     def _runs(self, changes: dict[FoundDim, int]) -> bool:
         return self._trials.runs(shapes_at(self._trials, {dim: dim.small for dim in self.domain.dims} | changes))
 
     def _takes_multiples(self, dim: FoundDim, step: int) -> bool:
-        """It may need room in a longer dim, as a sequence does in a table of positions."""
-        longer = [other for other in self.domain.dims if other.extent > dim.extent]
-        extents = [(-(-dim.small // step) + more) * step for more in (0, 1, 3)]
-        return all(
-            self._runs({dim: n}) or self._runs({other: max(other.small, n) for other in longer} | {dim: n})
-            for n in extents
-        )
+        first = -(-dim.small // step)
+        return all(self._runs_with_room(dim, {dim: (first + more) * step}) for more in (0, 1, 3))
+
+    def _runs_with_room(self, dim: FoundDim, changes: dict[FoundDim, int]) -> bool:
+        """A dim may need room in the longer ones, as a sequence does in a table of positions."""
+        room = {other: max(other.small, changes[dim]) for other in self.domain.dims if other.extent > dim.extent}
+        return self._runs(changes) or self._runs(room | changes)
 
     def _doubling_sets(self, singles: Sequence[FoundDim]) -> tuple[list[tuple[FoundDim, ...]], list[FoundDim]]:
         groups, rest, count = [], list(singles), 1
@@ -175,14 +202,16 @@ class _Search:
         draw, dims = random.Random(0), self.domain.dims
 
         def extent(dim: FoundDim) -> int:
-            return min(dim.extent, draw.choice([dim.least, dim.least, dim.small]) + dim.step * draw.choice([0, 1, 3]))
+            return min(
+                dim.extent, draw.choice([dim.least, dim.least, dim.small]) + dim.step * draw.choice([0, 1, 2, 3])
+            )
 
         points = [{dim: dim.least for dim in dims}, *({dim: extent(dim) for dim in dims} for _ in range(JOINT_DRAWS))]
         points += [{dim: dim.extent} for dim in dims]
         return filter(self._is_inside, points)
 
     def _is_inside(self, point: dict[FoundDim, int]) -> bool:
-        return all(point.get(a, a.small) <= point.get(b, b.small) for a, b in self.domain.at_most)
+        return all(relation.holds(point) for relation in self.domain.relations)
 
 
 def _cheaper_extents(dim: FoundDim) -> list[int]:

@@ -44,7 +44,12 @@ def describe(inputs: Mapping[str, Any], trials: Trials, domain: Domain, constant
         entries,
         {name: dim_entry(dim.least, dim.extent, dim.step) for dim, name in names.items()},
         [{name: dim.extent for dim, name in names.items()}],
-        [f"{names[under]} <= {names[over]}" for under, over in domain.at_most],
+        [
+            f"{names[each.over]} % {names[each.under]} == 0"
+            if each.divides
+            else f"{names[each.under]} <= {names[each.over]}"
+            for each in domain.relations
+        ],
     )
 
 

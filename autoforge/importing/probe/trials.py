@@ -104,5 +104,10 @@ class _Redirect(TorchFunctionMode):
         if func is torch.Tensor.cuda:
             return args[0]
         if func is torch.Tensor.to:
-            args = [self._device if isinstance(arg, str | torch.device) else arg for arg in args]
-        return func(*args, **{key: self._device if key == "device" else value for key, value in (kwargs or {}).items()})
+            args = [self._instead(arg) if isinstance(arg, str | torch.device) else arg for arg in args]
+        options = {key: self._instead(value) if key == "device" else value for key, value in (kwargs or {}).items()}
+        return func(*args, **options)
+
+    def _instead(self, device: object) -> object:
+        """A model that is built on the meta device may be too large for any other."""
+        return device if device is None or str(device) == "meta" else self._device
