@@ -7,16 +7,15 @@ from collections.abc import Iterable
 class Clock:
     def __init__(self, spans: Iterable[tuple[float, float]]) -> None:
         """Each span is a run's beginning and end. Runs that overlap count once."""
-        self._beginnings: list[float] = []
-        self._idle: list[float] = []  # before each beginning
-        reached = idle = 0.0
+        self._spans: list[tuple[float, float, float]] = []  # each with the time that was spent before it
+        self.total = reached = 0.0
         for began, ended in sorted(spans):
-            idle += max(began - reached, 0.0)
-            reached = max(reached, ended)
-            self._beginnings.append(began)
-            self._idle.append(idle)
-        self.total = reached - idle
+            if ended > (began := max(began, reached)):
+                self._spans.append((began, ended, self.total))
+                self.total, reached = self.total + ended - began, ended
 
     def at(self, moment: float) -> float:
-        run = bisect.bisect(self._beginnings, moment)
-        return min(moment - self._idle[run - 1], self.total) if run else 0.0
+        if not (passed := bisect.bisect(self._spans, (moment,))):
+            return 0.0
+        began, ended, before = self._spans[passed - 1]
+        return before + min(moment, ended) - began

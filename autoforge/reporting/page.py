@@ -21,7 +21,7 @@ from autoforge.reporting.subject import Subject
 
 MARK = '<meta name="generator" content="autoforge report">'
 MAX_CARDS = 24  # workloads of one task with a chart of their own
-MAX_COURSES = 48
+MAX_COURSES, MAX_KERNELS = 48, 500  # of one task
 # The tasks share these. Plotly takes 5 MB more.
 COURSE_BYTES, LINEAGE_BYTES = 3_000_000, 7_000_000
 
@@ -108,7 +108,7 @@ def _courses(subject: Subject, room: float) -> list[dict[str, Any]]:
 def _entries(anchor: str, subject: Subject, family: Family, room: float) -> dict[str, Markup]:
     """Each kernel's part of the page, for as many as there is room for. The first always has room."""
     template, entries = _TEMPLATES.get_template("kernel.html.jinja"), dict[str, Markup]()
-    for member in family.by_interest():
+    for member in itertools.islice(family.by_interest(), MAX_KERNELS):
         story, parents = subject.story(member.kernel), family.parents(member)
         entry = template.render(anchor=anchor, member=member, story=story, parents=parents)
         if (room := room - len(entry.encode(errors="replace"))) < 0 and entries:
