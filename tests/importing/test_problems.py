@@ -98,6 +98,12 @@ def test_channels_stay_together_beside_a_rigid_axis_of_the_same_extent(init, pro
     assert (x[1], x[3], len({*x[:3]} & task.dims.keys())) == (weight[0], "128", 3)
 
 
+def test_a_dim_is_named_after_its_own_constant(init, problem):
+    layers, sizes = "self.f = nn.Conv1d(channels, channels, 3, groups=channels)", "channels, length = 512, 512"
+    task, _ = init(problem("self.f(x)", "torch.rand(64, channels, length)", layers, sizes=sizes))
+    assert shapes(task)["x"] == "B x 512 x length"
+
+
 def test_dropout_is_switched_off_with_a_note(init, problem):
     task, notes = init(problem("self.drop(x)", "torch.rand(64)", "self.drop = nn.Dropout(0.5)"))
     assert "eval mode: drop." in notes

@@ -27,10 +27,7 @@ class Signature:
 
 def describe(inputs: Mapping[str, Any], trials: Trials, domain: Domain, constants: Mapping[str, int]) -> Signature:
     """A dim is named after one of the `constants` that has its extent, or else by its place."""
-    names: dict[FoundDim, str] = {}
-    for dim in domain.dims:
-        taken = {*inputs, *names.values(), *WorkloadForm.model_fields}
-        names[dim] = next(name for name in _names_for(dim, trials, domain, constants) if name not in taken)
+    names = _names(domain, trials, constants, {*inputs, *WorkloadForm.model_fields})
     shapes: dict[str, list[int | str]] = {name: list(shape) for name, shape in trials.example.items()}
     for dim, name in names.items():
         for (tensor, index), times in dim.axes.items():
@@ -51,6 +48,20 @@ def describe(inputs: Mapping[str, Any], trials: Trials, domain: Domain, constant
             for each in domain.relations
         ],
     )
+
+
+def _names(domain: Domain, trials: Trials, constants: Mapping[str, int], taken: set[str]) -> dict[FoundDim, str]:
+    names: dict[FoundDim, str] = {}
+    dims = {axis: dim for dim in domain.dims for axis in dim.axes}
+    for number, (tensor, shape) in enumerate(trials.example.items()):
+        for index, extent in enumerate(shape):
+            dim = dims.get((tensor, index))
+            if dim and dim not in names:
+                names[dim] = next(name for name in _names_for(dim, trials, domain, constants) if name not in taken)
+                taken.add(names[dim])
+            elif not dim and not number:  # its name must not go to the next axis of that extent
+                taken.update([name for name, value in constants.items() if value == extent and name not in taken][:1])
+    return {dim: names[dim] for dim in domain.dims}
 
 
 def _names_for(dim: FoundDim, trials: Trials, domain: Domain, constants: Mapping[str, int]) -> Iterator[str]:

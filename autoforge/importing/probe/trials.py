@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from autoforge.errors import UsageError
-from autoforge.harness.functions import first_lines, leaves
+from autoforge.harness.functions import first_lines
 from autoforge.harness.memory import torch_dtype
 from autoforge.importing.request import Example, Shape
 from autoforge.task.dtypes import is_float
@@ -58,8 +59,8 @@ class Trials:
 
     def _error(self, shapes: Shapes, device: str, integers: Mapping[str, int] | None = None) -> BaseException | None:
         try:
-            with on_device(device), torch.no_grad():
-                result = self._function(
+            with on_device(device), torch.no_grad(), _StrictConvolutions():
+                self._function(
                     *(
                         self._tensor(name, shapes[name], (integers or {}).get(name)) if name in shapes else value
                         for name, value in self._inputs.items()
@@ -67,8 +68,6 @@ class Trials:
                 )
         except (Exception, SystemExit) as error:
             return error.with_traceback(None)
-        if device == "meta" and shapes != self.example and any(map(_is_empty, leaves(result))):
-            return ValueError("its result is empty")  # as from a filter wider than its image, which a real op refuses
         return None
 
     def _tensor(self, name: str, shape: Shape, integer: int | None) -> torch.Tensor:
@@ -80,12 +79,22 @@ class Trials:
         return torch.full(shape, value if integer is None else integer, dtype=torch_dtype(example.dtype))
 
 
-def _is_empty(result: object) -> bool:
-    return isinstance(result, torch.Tensor) and not result.numel()
-
-
 def _is_small(shapes: Shapes) -> bool:
     return sum(map(math.prod, shapes.values())) <= MAX_REAL_ELEMENTS
+
+
+class _StrictConvolutions(TorchDispatchMode):
+    """On meta tensors a convolution takes channels that disagree, and a filter that is wider than its image."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if func is torch.ops.aten.convolution.default:
+            x, weight, bias, *_, transposed, _, groups = args
+            channels = weight.shape[0] if transposed else weight.shape[1] * groups
+            has_own_bias = bias is None or len(bias) == result.shape[1]
+            if x.shape[1] != channels or len(weight) % groups or not has_own_bias or 0 in result.shape[1:]:
+                raise RuntimeError(f"a convolution of {list(x.shape)} can't take a weight of {list(weight.shape)}")
+        return result
 
 
 @contextlib.contextmanager
