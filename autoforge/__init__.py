@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from autoforge.api.lineage import Lineage, lineage
     from autoforge.api.optimizing import optimize
     from autoforge.api.proposing import Proposal, propose
+    from autoforge.api.recording import tune_program
     from autoforge.api.reporting import Report, report
     from autoforge.api.session import Options
     from autoforge.api.showing import show
@@ -47,6 +48,7 @@ __all__ = [
     "report",
     "show",
     "tune",
+    "tune_program",
 ]
 _HOMES = {
     "check": "api.checking",
@@ -56,6 +58,7 @@ _HOMES = {
     **dict.fromkeys(["Lineage", "lineage"], "api.lineage"),
     **dict.fromkeys(["Proposal", "propose"], "api.proposing"),
     "tune": "api.tuning",
+    "tune_program": "api.recording",
     "Options": "api.session",
     "show": "api.showing",
     **dict.fromkeys(["NewTask", "init"], "api.importing"),
