@@ -31,7 +31,7 @@ def main() -> None:
     rows, remarks, valid = [], [], 0
     with Probe() as probe:
         for level, problems in levels.items():
-            outcomes = [_import(probe, problem) for problem in problems]
+            outcomes = [try_import(probe, problem) for problem in problems]
             passed = sum(is_valid for is_valid, _, _ in outcomes)
             seconds = [each for _, _, each in outcomes]
             rows.append([level, len(problems), passed, f"{statistics.median(seconds):.1f}", f"{max(seconds):.1f}"])
@@ -44,9 +44,8 @@ def main() -> None:
     print_table(["Level", "Problems", "Valid tasks", "Median seconds", "Most seconds"], rows)
     print_table(["Problem", "Task", "Why, or its notes"], remarks)
     usage, share = resource.getrusage(resource.RUSAGE_CHILDREN), valid / sum(map(len, levels.values()))
-    print(
-        f"{share:.1%} are valid. CPU time: {usage.ru_utime + usage.ru_stime:.0f} s. Peak memory: {usage.ru_maxrss >> 10} MiB."
-    )
+    print(f"{share:.1%} are valid. CPU time: {usage.ru_utime + usage.ru_stime:.0f} s.", end=" ")
+    print(f"Peak memory: {usage.ru_maxrss >> 10} MiB.")
     sys.exit(share < TARGET)
 
 
@@ -57,7 +56,8 @@ def _problems(checkout: Path, level: int) -> list[Path]:
     return sorted(found, key=lambda path: (len(path.name.partition("_")[0]), path.name))
 
 
-def _import(probe: Probe, problem: Path) -> tuple[bool, str, float]:
+def try_import(probe: Probe, problem: Path) -> tuple[bool, str, float]:
+    """Whether it became a valid task, why not or its notes, and the seconds that it took."""
     began = time.monotonic()
     with tempfile.TemporaryDirectory() as folder:
         try:
