@@ -111,7 +111,7 @@ class _Search:
 
     def split(self) -> None:
         """Break each set of equal axes into the fewest that can double together."""
-        found, stuck = [], []
+        found, stuck = list[FoundDim](), list[FoundDim]()
         for equal in self.domain.dims:
             singles = [FoundDim({axis: 1}, equal.extent, equal.small) for axis in equal.axes]
             groups, rest = self._doubling_sets(singles)

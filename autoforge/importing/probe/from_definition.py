@@ -252,7 +252,8 @@ class _Importer:
         if self._missing:
             notes.append(
                 f"The recorded values of {', '.join(self._missing)} are not on this machine, so random ones are timed. "
-                f"For the benchmark's own, download files such as {next(iter(self._missing.values()))} and run init again."
+                f"For the benchmark's own, download files such as {next(iter(self._missing.values()))} "
+                "and run init again."
             )
         if self._repeats:
             notes.append(f"Left out, for having the sizes of an earlier one: {counted(self._repeats, 'workload')}.")

@@ -130,7 +130,7 @@ def example_of(name: str, tensor: torch.Tensor) -> Example:
     if not memory.is_supported(tensor):
         kind = tensor.dtype if tensor.layout == torch.strided else tensor.layout
         raise UsageError(f"{name} is {kind}. A task takes dense tensors of: {', '.join(ITEM_BYTES)}.")
-    order = tuple(sorted(range(tensor.dim()), key=lambda index: -tensor.stride(index)))
+    order = tuple(sorted(range(tensor.dim()), key=lambda index: -tensor.stride()[index]))
     is_permuted = not tensor.is_contiguous() and tensor.permute(order).is_contiguous()
     return Example(tuple(tensor.shape), memory.dtype_of(tensor), order=order if is_permuted else None)
 

@@ -32,7 +32,7 @@ class Origin:
 
 class Origins(TorchDispatchMode):
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._seen: dict[int, tuple[torch.Tensor, Origin]] = {}  # holding the tensor keeps its id from being reused
         self._count = 0
 

@@ -59,7 +59,7 @@ class Trials:
 
     def _error(self, shapes: Shapes, device: str, integers: Mapping[str, int] | None = None) -> BaseException | None:
         try:
-            with on_device(device), torch.no_grad(), _StrictConvolutions():
+            with on_device(device), torch.no_grad(), _StrictConvolutions():  # type: ignore[no-untyped-call]
                 self._function(
                     *(
                         self._tensor(name, shapes[name], (integers or {}).get(name)) if name in shapes else value
