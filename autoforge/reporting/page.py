@@ -23,7 +23,7 @@ MARK = '<meta name="generator" content="autoforge report">'
 MAX_CARDS = 24  # workloads of one task with a chart of their own
 MAX_COURSES, MAX_KERNELS = 48, 500  # of one task
 # The tasks share these. Plotly takes 5 MB more.
-COURSE_BYTES, LINEAGE_BYTES = 3_000_000, 7_000_000
+COURSE_BYTES, LINEAGE_BYTES, TABLE_ROWS = 3_000_000, 7_000_000, 5000
 
 _FOLDER = Path(__file__).with_name("templates")
 _TEMPLATES = jinja2.Environment(
@@ -81,6 +81,7 @@ def _section(anchor: str, subject: Subject, share: float) -> dict[str, Any]:
         "task": subject.standings.archive.task,
         "speedup": winners.mean_speedup(subject.results),
         "usd": None if None in prices else sum(filter(None, prices)),
+        "rows": subject.results[: max(MAX_CARDS, int(share * TABLE_ROWS))],
         "cards": [result for result, _ in cards],
         "entries": {member.kernel.id: entries[member.kernel.id] for member in shown},
         "charts": {

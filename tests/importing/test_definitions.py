@@ -80,7 +80,11 @@ def data_set(tmp_path):
 def test_axes_constraints_and_workloads_carry_over(init, data_set):
     traces = [trace(2, 9, 30), trace(8, 70, 90, scale=0.5), trace(2, 9, 30), trace(5, 5, 5, definition="other")]
     task, notes = init(data_set([*traces, trace(1, 2, 0)]))
-    assert (shapes(task)["starts"], shapes(task)["cache"], relations(task)) == ("batch + 1", "pages x 16", [])
+    assert (shapes(task)["starts"], shapes(task)["cache"], relations(task)) == (
+        "batch + 1",
+        "pages x 16",
+        ["used <= pages"],
+    )
     assert [(w.size.dims, w.size.scalars) for w in task.workloads] == [
         ({"batch": 2, "used": 9, "pages": 30}, {"scale": 1.0}),
         ({"batch": 8, "used": 70, "pages": 90}, {"scale": 0.5}),
@@ -106,7 +110,7 @@ def test_a_sequence_never_has_more_queries_than_keys(init, data_set):
     reference = POOLING["reference"].replace("scale):", "scale, query_starts):")
     axes = POOLING["axes"] | {"queries": VARIES}
     task, _ = init(data_set([workload], axes=axes, inputs=inputs, constraints=constraints, reference=reference))
-    assert relations(task) == ["queries <= used"]
+    assert relations(task) == ["queries <= used", "used <= pages"]
     for seed in range(5):
         made = generated(task, seed, batch=6, used=20, pages=23, queries=17)
         assert (made["query_starts"][-1], made["starts"][-1]) == (17, 20)

@@ -141,20 +141,25 @@ class _Importer:
             inputs,
             dims | {name: [value] for name, value in axes.pinned.items()},
             [{key: value for key, value in each.items() if key in dims or value != first[key]} for each in workloads],
-            where=axes.where + self._segment_relations(list(generated["offsets"])),
+            where=axes.where + self._relations(list(generated["offsets"]), list(generated["indices"])),
             description=self._definition.description or "",
             generator="structured_inputs" if has_generator else None,
             files=files,
             notes=self._notes(generated),
         )
 
-    def _segment_relations(self, offsets: list[str]) -> list[str]:
-        """There is at least one segment, and totals keep the order that every workload has them in."""
+    def _relations(self, offsets: list[str], indices: list[str]) -> list[str]:
+        """There is at least one segment. Totals, and indices and their rows, keep an order that all workloads have.
+
+        The judge prices a case by its inputs, so it would take a huge gather from a few rows for a cheap one.
+        """
         axes, workloads = self._axes, self._workloads.values()
         counts, least = [self._shapes[name][0] for name in offsets], dict.fromkeys(axes.variable, 1)
         relations = [f"{axes.expand(count)} >= 2" for count in counts if axes.extent(count, least) < 2]
-        for under, over in itertools.combinations(dict.fromkeys(axes.totals[name] for name in offsets), 2):
-            if {under, over} <= {*axes.variable} and all(each[under] <= each[over] for each in workloads):
+        totals = itertools.combinations(dict.fromkeys(axes.totals[name] for name in offsets), 2)
+        gathers = [(self._shapes[name][0], self._rows(name)) for name in indices if len(self._shapes[name]) == 1]
+        for under, over in [*totals, *gathers]:
+            if {under, over} <= {*axes.variable} and all(each[str(under)] <= each[str(over)] for each in workloads):
                 relations.append(f"{under} <= {over}")
         return list(dict.fromkeys(relations))
 
