@@ -92,7 +92,8 @@ class Course:
         holders = self._archive.cells(workload)
         if not holders:
             return None
-        passed = (t for t in self._archive.trials[workload.key].values() if t.verdict.status == "passed")
+        untimed = (trial for trial in self._archive.trials[workload.key].values() if trial.timing is None)
+        passed = (trial for trial in untimed if trial.verdict.status == "passed")
         counts = Counter(behaviour_of(trial.launches) for trial in passed)
         fastest = min((trial.us for trial in holders.values() if trial.us), default=None)
         rows = sorted({(cell.loads, cell.matrix) for cell in holders}, key=_rank)
@@ -103,7 +104,7 @@ class Course:
                 "column": columns.index((cell.schedule, cell.occupancy)),
                 "merit": fastest / trial.us if fastest and trial.us else None,
                 "text": micros(trial.us).split()[0] if trial.us else f"{counts[cell]:,}",
-                "hover": f"{self._describe(trial)}<br>{counted(counts[cell], 'config')} fell in this cell",
+                "hover": self._describe(trial),
                 "kernel": trial.variant.kernel,
             }
             for cell, trial in holders.items()

@@ -1,5 +1,6 @@
 """The kernels of a task as a family tree, and which of them the page has room to open."""
 
+import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -11,6 +12,7 @@ from autoforge.records import Climb, Trial, Verdict
 from autoforge.reporting.subject import Subject
 from autoforge.reporting.words import chart_label, times, workload_name
 from autoforge.search.profile import profile_of
+from autoforge.task.model import Workload
 
 MAX_WORKLOADS = 8  # in one kernel's profile
 _VOID = Verdict("unchecked", None, "it has no verdict here: it or the task has been edited, or it waits to be judged")
@@ -116,14 +118,24 @@ class Family:
             member.verdict = self._archive.verdict(member.kernel.id)
         return member
 
+    def _leaders(self, workload: Workload) -> dict[str, Trial]:
+        """Each kernel's fastest sound trial. With no timings, its first."""
+        leaders: dict[str, Trial] = {}
+        for (key, _), trial in self._archive.trials[workload.key].items():
+            is_ahead = key not in leaders or (trial.us or math.inf) < (leaders[key].us or math.inf)
+            if is_ahead and trial.verdict.status == "passed" and self._archive.is_sound(trial.variant):
+                leaders[key] = trial
+        return leaders
+
     def _add_trials(self) -> None:
         slowdowns: dict[str, list[float]] = defaultdict(list)
         for workload, result in zip(self._archive.task.workloads, self._subject.results, strict=True):
-            leaders, races = self._archive.leaders(workload), self._archive.races[workload.key]
+            leaders, races = self._leaders(workload), self._archive.races[workload.key]
+            least = min((trial.us for trial in leaders.values() if trial.us), default=None)
             work = next((race.roofline for race in reversed(races) if race.roofline), None)
-            for key, trial in {trial.variant.kernel: trial for trial in reversed(leaders)}.items():
-                if trial.us and leaders[0].us:
-                    slowdowns[key].append(trial.us / leaders[0].us)
+            for key, trial in leaders.items():
+                if trial.us and least:
+                    slowdowns[key].append(trial.us / least)
                 if len(self.members[key].bests) < MAX_WORKLOADS:
                     summary = profile_of(trial.timing, trial.launches, work).summary if trial.timing and work else None
                     self.members[key].bests.append(Best(workload_name(result), trial, summary))

@@ -21,7 +21,7 @@ from autoforge.reporting.subject import Subject
 
 MARK = '<meta name="generator" content="autoforge report">'
 MAX_CARDS = 24  # workloads of one task with a chart of their own
-MAX_COURSES, MAX_KERNELS = 48, 500  # of one task
+MAX_COURSES, MAX_KERNELS = 48, 250  # of one task
 # The tasks share these. Plotly takes 5 MB more.
 COURSE_BYTES, LINEAGE_BYTES, TABLE_ROWS = 3_000_000, 7_000_000, 5000
 
