@@ -1,9 +1,13 @@
+import re
+
 import pytest
+import yaml
 
 from autoforge import TaskError, UsageError
 from autoforge.task.load import load_task
 from autoforge.task.model import Dim
 from tests.importing.reading import bounds, relations, shapes
+from tests.project import ROOT
 
 OPS = '''\
 import os
@@ -186,7 +190,7 @@ def test_a_mistake_is_named_and_nothing_is_written(init, ops, tmp_path, function
 
 
 def test_an_input_that_no_task_can_hold_is_named(init, ops):
-    with pytest.raises(UsageError, match="b is a.* object that a task can't hold"):
+    with pytest.raises(UsageError, match=r"b is a.* object that a task can't hold"):
         init(f"{ops}:product", example=f"{ops}:object_inputs")
 
 
@@ -214,3 +218,11 @@ def test_a_function_in_a_package_becomes_a_task_that_judges_kernels(project):
     done = project.run("init", "mine.ops:scale", "x=4096:fp16", "factor=1.5")
     assert (done.returncode, "tune scale kernel.py" in done.stdout) == (0, True), done.stderr
     assert project.json("check", "scale", "kernel.py")["results"][0]["workload"] == {"N": 4096}
+
+
+def test_the_manuals_example_is_what_init_writes(init, tmp_path):
+    code, command, expected = re.findall(r"```\w+\n(.*?)```", (ROOT / "docs/importing.md").read_text(), re.DOTALL)[:3]
+    (tmp_path / "ops.py").write_text(code)
+    source, inputs = command.removeprefix("autoforge init ").split(maxsplit=1)
+    task, _ = init(tmp_path / source, inputs, out="gated")
+    assert yaml.safe_load(task.path.read_text()) == yaml.safe_load(expected)
