@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from autoforge.agents.options import ModelOptions
+    from autoforge.api.capturing import Capture, capture
     from autoforge.api.checking import check
     from autoforge.api.diagnosing import doctor
     from autoforge.api.exporting import export_kernels
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from autoforge.results import Diagnosis, Export, Interrupted, Outcome, Progress, Result, StoreSummary, TaskSummary
 
 __all__ = [
+    "Capture",
     "Diagnosis",
     "Export",
     "HarnessError",
@@ -42,6 +44,7 @@ __all__ = [
     "TaskError",
     "TaskSummary",
     "UsageError",
+    "capture",
     "check",
     "doctor",
     "export_kernels",
@@ -56,6 +59,7 @@ __all__ = [
     "verify",
 ]
 _HOMES = {
+    **dict.fromkeys(["Capture", "capture"], "api.capturing"),
     "check": "api.checking",
     "doctor": "api.diagnosing",
     "export_kernels": "api.exporting",  # `export` is a subpackage

@@ -14,7 +14,7 @@ from autoforge.jobs import Job
 from autoforge.records import Record
 
 
-def command(*arguments: object, home: Path, **environ: str) -> tuple[dict[str, Any], float]:
+def command(*arguments: object, home: Path, may_fail: bool = False, **environ: str) -> tuple[dict[str, Any], float]:
     """A command's JSON and its wall time. The store and all compile caches are in `home`."""
     environ |= {"AUTOFORGE_CACHE": str(home / "cache"), "AUTOFORGE_STORE": str(home / "store.db")}
     environ |= {"TRITON_CACHE_DIR": str(home / "triton"), "CUDA_CACHE_PATH": str(home / "cuda")}
@@ -25,7 +25,7 @@ def command(*arguments: object, home: Path, **environ: str) -> tuple[dict[str, A
         capture_output=True,
         text=True,
     )
-    if done.returncode:
+    if done.returncode not in ((0, 1) if may_fail else (0,)):
         sys.exit(
             f"autoforge {' '.join(map(str, arguments))} exited with {done.returncode}:\n{done.stdout}{done.stderr}"
         )

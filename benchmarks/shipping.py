@@ -166,7 +166,7 @@ def _on_the_device(task: Task, stored: dict[str, Any], calls: dict[str, Call], i
     ]
 
 
-def _llamas(layers: int, heads: int, width: int) -> tuple[Any, Any]:
+def llama(layers: int, heads: int, width: int, device: torch.device = DEVICE) -> Any:
     transformers = importlib.import_module("transformers")
     config = transformers.LlamaConfig(
         vocab_size=1024,
@@ -178,19 +178,19 @@ def _llamas(layers: int, heads: int, width: int) -> tuple[Any, Any]:
         max_position_embeddings=4096,
     )
     torch.manual_seed(0)
-    with DEVICE:
+    with device:
         model = transformers.LlamaForCausalLM(config).to(torch.bfloat16).eval().requires_grad_(False)
     for name, weight in model.named_parameters():
         if "norm" in name:  # they start as ones, which a kernel could ignore
             weight.normal_(1, 0.1)
-    return model, copy.deepcopy(model)
+    return model
 
 
 def _llama(package: Any, launches: Counter[str], marks: Marks) -> None:
     """Rounding alone parts two bfloat16 models, so each is held against the same model in float32."""
     layers, heads, width, length = (4, 32, 128, 4096) if ON_GPU else (1, 2, 64, 12)  # on a GPU, Llama 3 8B's layers
-    (before, after), rows = _llamas(layers, heads, width), []
-    exact = copy.deepcopy(before).float()
+    before, rows = llama(layers, heads, width), []
+    after, exact = copy.deepcopy(before), copy.deepcopy(before).float()
     package.register_attention(after)
     norms = package.replace_norms(after)
     tokens = torch.randint(1024, (2, length), device=DEVICE)

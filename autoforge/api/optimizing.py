@@ -1,6 +1,7 @@
 """`optimize`."""
 
 import contextlib
+import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -35,32 +36,43 @@ def optimize(
     """Search for each workload's fastest correct kernel and config, and time it beside the baselines.
 
     With `llm`, such as "anthropic/MODEL", models write new kernels too. Several tasks share the budget and the
-    caps. Run again with the same store, it carries on.
+    caps, by their `share` of a program's time if they have one. Run again with the same store, it carries on.
     """
     options, whole = options or Options(), Budget(parse_duration(budget))
-    store, plans = locate(options.store), []
-    for task in map(load_task, list(tasks) if isinstance(tasks, Sequence) and not isinstance(tasks, str) else [tasks]):
-        history = read_history(store, task.name)
-        plans.append((task, history, _candidates(task, history, seeds, bool(llm))))
-    if not plans:
+    named = list(tasks) if isinstance(tasks, Sequence) and not isinstance(tasks, str) else [tasks]
+    if not named:
         raise UsageError("name at least one task.")
+    loaded = [(task, read_history(locate(options.store), task.name)) for task in map(load_task, named)]
+    # Most captured tasks have no seeds, which is no reason to refuse those that have.
+    idle = [task for task, history in loaded if task.share and not (llm or kernels_to_build_on(task, history, seeds))]
+    idle = idle if len(idle) < len(loaded) else []
+    plans = [(task, past, _candidates(task, past, seeds, bool(llm))) for task, past in loaded if task not in idle]
+    weights = _weights([task for task, _, _ in plans])
+    notes = [f"{task.name} was left out: it has no kernel to start from. --llm has a model write one." for task in idle]
     team = assemble_team(llm, model_options, [task for task, _, _ in plans]) if llm else None
     outcomes: list[Outcome] = []
 
     def so_far() -> Outcome:
-        return replace(combine(outcomes, whole), models=team.uses() if team else [])
+        outcome = combine(outcomes, whole)
+        return replace(outcome, models=team.uses() if team else [], notes=[*outcome.notes, *notes])
 
     for done, (task, history, kernels) in enumerate(plans):
-        share = Budget(max(whole.left, 0) / (len(plans) - done))
+        share = Budget(max(whole.left, 0) * weights[done] / sum(weights[done:]))
         try:
             with open_search("optimize", task, history, kernels, options, share, on_progress) as search:
                 if team:
-                    team.allow((done + 1) / len(plans))
+                    team.allow(sum(weights[: done + 1]) / sum(weights))
                 outcomes.append(_evolve(search, team, history) if team else search.run())
         except Interrupted as stop:
             outcomes += filter(None, [stop.outcome])
             raise Interrupted(replace(so_far(), interrupted=True) if outcomes else None) from None
     return so_far()
+
+
+def _weights(tasks: Sequence[Task]) -> list[float]:
+    """A task with no `share` counts as an average one."""
+    average = statistics.fmean([task.share for task in tasks if task.share] or [1.0])
+    return [task.share or average for task in tasks]
 
 
 def _candidates(task: Task, history: History, seeds: bool, has_models: bool) -> list[Kernel]:

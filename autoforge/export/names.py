@@ -13,8 +13,8 @@ _PLAIN = re.compile(r"[A-Za-z](\w{0,62}[A-Za-z0-9])?", re.ASCII)
 _RULE = "use up to 64 ASCII letters, digits and underscores, with a letter first and no underscore last"
 _TAKEN_PACKAGES = {"autoforge", "torch", "triton", "numpy", "transformers", "kernels", "aten", "prim", "prims"}
 _TAKEN_FUNCTIONS = {
-    *("warmup", "strict", "selftest", "layers", "register_attention", "replace_norms"),
-    *("Explanation", "FallbackError", "FallbackWarning"),
+    *("warmup", "strict", "selftest", "layers", "register_attention", "replace_norms", "apply"),
+    *("Applied", "Explanation", "FallbackError", "FallbackWarning"),
     *("torch", "typing", "bool", "float", "int", "list", "str", "tuple"),  # the annotations need these
     "name",  # every namespace of torch.ops has it
 }
@@ -49,6 +49,13 @@ def function_names(tasks: Sequence[str], rename: Mapping[str, str]) -> list[str]
         if folded.count(name.casefold()) > 1:
             raise UsageError(f"two of the tasks would be exported as {name!r}.")
     return names
+
+
+def function_name_like(words: str, taken: Collection[str]) -> str:
+    """A name for a task that can be exported as it is."""
+    name = re.sub(r"[^a-z0-9]+", "_", words.lower())[:50].strip("_")
+    is_usable = _PLAIN.fullmatch(name) and not keyword.iskeyword(name) and name not in _TAKEN_FUNCTIONS
+    return unused(name if is_usable else f"op_{name}".rstrip("_"), taken)
 
 
 def module_name(file_name: str) -> str:

@@ -37,7 +37,7 @@ def build(order: Order, with_layers: bool = False) -> Package:
     folders = [TaskFolder(subject, found, vendor) for subject, found in zip(subjects, findings, strict=True)]
     check_package_name(order.name, vendor.imported)
     roles = {folder.findings.role: folder.task.name for folder in reversed(folders) if folder.findings.role}
-    runtime = {f"autoforge.export.runtime.{name}" for name in ("selftest", *["plugins"] * bool(roles))}
+    runtime = {f"autoforge.export.runtime.{name}" for name in ("selftest", "applying", "plugins")}
     runtime |= {_PINS for folder in folders if folder.task.pinned}
     package = Package(vendor.files(), vendor.requirements)
     context = {"order": order, "folders": folders, "roles": roles, "with_layers": with_layers}

@@ -34,6 +34,8 @@ class Draft:
     pythonpath: list[Path] = field(default_factory=list)
     files: dict[str, bytes] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    command: str = "init"  # the one that made it
+    more: dict[str, Any] = field(default_factory=dict)  # further keys of a task file
 
     def write(self, folder: Path) -> list[Path]:
         """Write all of the files or none, and never over another."""
@@ -59,7 +61,7 @@ class Draft:
         def relative(path: Path) -> str:
             return os.path.relpath(path.resolve(), folder.resolve())
 
-        for words in (f"Made by `autoforge init` from {self.origin}.", *self.notes):
+        for words in (f"Made by `autoforge {self.command}` from {self.origin}.", *self.notes):
             yield from textwrap.wrap(
                 one_line(words), _WIDTH, initial_indent="# ", subsequent_indent="#   ", break_long_words=False
             )
@@ -83,7 +85,9 @@ class Draft:
             yield f"where: {_flow(self.where)}"
         yield "workloads:  # the sizes that are timed"
         yield from (f"  - {_flow(workload)}" for workload in self.workloads)
-        yield "# seeds: [kernel.py]  # kernels of yours to start from"
+        yield from (f"{key}: {_flow(value, bare=':')}" for key, value in self.more.items())
+        if "seeds" not in self.more:
+            yield "# seeds: [kernel.py]  # kernels of yours to start from"
 
 
 def tensor_entry(shape: list[int | str], dtype: str, low: object = None, high: object = None) -> dict[str, Any]:

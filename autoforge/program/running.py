@@ -40,10 +40,10 @@ def write_hook(folder: Path, statements: str) -> None:
     (folder / "_after_torch.py").write_text(statements)
 
 
-def record(command: Sequence[str], folder: Path, target: str | None) -> tuple[list[Launched], list[str]]:
-    """The launches that were saved, heaviest first, and a note on each kernel that has others."""
-    hook, shown = folder / "hook", shlex.join(command)
-    write_hook(hook, f"from autoforge.harness.recording.recorder import start\n\nstart({str(folder)!a}, {target!a})\n")
+def run_hooked(command: Sequence[str], hook: Path, statements: str) -> None:
+    """Run a program with the statements in it. Its output is shown only if it fails."""
+    shown = shlex.join(command)
+    write_hook(hook, statements)
     with tempfile.TemporaryFile() as output:
         try:
             status = subprocess.run(command, env=_environ(hook), stdout=output, stderr=output, check=False).returncode
@@ -56,6 +56,13 @@ def record(command: Sequence[str], folder: Path, target: str | None) -> tuple[li
                 raise UsageError(f"`{shown}` runs a Python without autoforge. Install it there.")
             ending = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
             raise UsageError(f"`{shown}` {ending}." + (f" Its output:\n{said}" if said else ""))
+
+
+def record(command: Sequence[str], folder: Path, target: str | None) -> tuple[list[Launched], list[str]]:
+    """The launches that were saved, heaviest first, and a note on each kernel that has others."""
+    statements = f"from autoforge.harness.recording.recorder import start\n\nstart({str(folder)!a}, {target!a})\n"
+    run_hooked(command, folder / "hook", statements)
+    shown = shlex.join(command)
     calls: Counter[tuple[str, str]] = Counter()
     passed_over: dict[str, str] = {}
     for tally in (json.loads(path.read_text()) for path in folder.glob("*.json")):

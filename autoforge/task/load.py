@@ -79,6 +79,7 @@ class _Loader:
             rel_rms=form.tolerance.rel_rms if form.tolerance else None,
             compare=self.optional(form.tolerance.compare if form.tolerance else None, ["tolerance"]),
             deterministic=form.deterministic,
+            share=form.share,
         )
         domain.check_workloads(task)
         task = replace(task, cases=tuple(self.case(name, task, domain) for name in form.cases))

@@ -184,6 +184,7 @@ class Task:
     rel_rms: float | None = None
     compare: Function | None = None
     deterministic: bool = False
+    share: float | None = None  # of a program's time
     definition: dict[str, Any] = field(default_factory=dict, repr=False)  # all that a verdict depends on
     key: str = ""
     rivals_key: str = ""

@@ -199,6 +199,7 @@ class TaskForm(Form):
     allow: Listed[str] = []
     tolerance: ToleranceForm | None = None
     deterministic: bool = False
+    share: Annotated[float, Field(gt=0, le=1)] | None = None
 
 
 def validate(form: type[M], written: Any, document: Document, at: Location = ()) -> M:

@@ -52,11 +52,16 @@ def register_attention(operator: Operator, model: Any) -> str:
 
 
 def replace_norms(operator: Operator, model: torch.nn.Module) -> int:
-    _operators[key := operator.op.name()] = operator
-    norms = [module for module in model.modules() if _is_rms_norm(module)]
+    norms = [module for module in model.modules() if is_rms_norm(module)]
     for module in norms:
-        module.forward = functools.partial(_patched_norm, key, module)
+        module.forward = functools.partial(norm_forward(operator), module)
     return len(norms)
+
+
+def norm_forward(operator: Operator) -> Callable[..., Any]:
+    """Its first argument is the module."""
+    _operators[key := operator.op.name()] = operator
+    return functools.partial(_patched_norm, key)
 
 
 def norm_layer(operator: Operator) -> Callable[[Any, torch.Tensor], Any]:
@@ -68,7 +73,7 @@ def norm_layer(operator: Operator) -> Callable[[Any, torch.Tensor], Any]:
 def _patched_norm(key: str, module: Any, /, *args: Any, **kwargs: Any) -> Any:
     if len(args) == 1 and not kwargs and isinstance(x := args[0], torch.Tensor) and x.dim() and x.is_contiguous():
         # As rows, which suits a task that takes a matrix as well as one that takes any leading dims.
-        inputs = x.flatten(0, -2) if x.dim() > 1 else x[None], module.weight, _epsilon(module)
+        inputs = x.flatten(0, -2) if x.dim() > 1 else x[None], module.weight, epsilon_of(module)
         if _serves(key, inputs, False):
             return _operators[key](*inputs).view_as(x)
     return type(module).forward(module, *args, **kwargs)
@@ -104,13 +109,13 @@ def _is_plain_attention(query: Any, key: Any, value: Any, options: dict[str, Any
     return all(value is None or (isinstance(value, (bool, int, float)) and not value) for value in others)
 
 
-def _epsilon(module: Any) -> Any:
+def epsilon_of(module: Any) -> Any:
     return getattr(module, "variance_epsilon", getattr(module, "eps", None))
 
 
-def _is_rms_norm(module: torch.nn.Module) -> bool:
+def is_rms_norm(module: torch.nn.Module) -> bool:
     """By what it computes, since classes of that name differ: Gemma's, for one, scales by 1 + weight."""
-    weight, eps = getattr(module, "weight", None), _epsilon(module)
+    weight, eps = getattr(module, "weight", None), epsilon_of(module)
     if not isinstance(weight, torch.Tensor) or weight.dim() != 1 or not isinstance(eps, float):
         return False
     if len([*module.parameters(), *module.buffers()]) != 1 or "forward" in vars(module):  # it is already patched

@@ -1,0 +1,81 @@
+"""Drafts the task for a ranked operation."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from autoforge.capturing.domains import Domain, domain_of
+from autoforge.capturing.findings import Use
+from autoforge.capturing.ranking import Ranked
+from autoforge.errors import counted
+from autoforge.importing.draft import REFERENCE_FILE, Draft, one_line
+from autoforge.task.dtypes import ITEM_BYTES
+from autoforge.task.load import load_task
+
+MAX_WORKLOADS, MAX_FORMS = 8, 32
+_LEAST = 0.001  # a weight or a share must be positive
+
+
+def obstacle_of(ranked: Ranked) -> str | None:
+    unknown = [spec.dtype for use in ranked.uses for spec in use.tensors if spec.dtype not in ITEM_BYTES]
+    return ranked.subject.obstacle or (f"a task can't hold {unknown[0]}" if unknown else None)
+
+
+def draft_of(ranked: Ranked, name: str, command: str) -> Draft:
+    subject = ranked.subject
+    draft = Draft(name, f"`{command}`", REFERENCE_FILE, "reference", {}, {}, [], command="capture")
+    draft.description = one_line(f"{subject.label}, as the captured program calls it.")
+    draft.more = {"share": max(round(ranked.share, 4), _LEAST)}
+    if subject.bundled:
+        domain = _from_bundled(draft, subject.bundled, ranked.uses)
+    else:
+        domain = domain_of(subject, ranked.uses[:MAX_FORMS])
+        draft.files[REFERENCE_FILE] = subject.source.encode()
+    workloads = _workloads(domain.sizes, ranked.uses)
+    if left_out := len(ranked.uses) - len(domain.sizes):
+        draft.notes.append(f"The program called it in {counted(left_out, 'lighter form')} too, which it may not cover.")
+    pythonpath = list(map(Path, subject.pythonpath))
+    return replace(
+        draft, inputs=domain.inputs, dims=domain.dims, where=domain.where, workloads=workloads, pythonpath=pythonpath
+    )
+
+
+def _from_bundled(draft: Draft, bundled: str, uses: Sequence[Use]) -> Domain:
+    """The bundled task at the program's sizes and dtypes. Its files are copied, so that the folder can move."""
+    task = load_task(bundled)
+    written = yaml.safe_load(task.path.read_text())
+    draft.function = task.reference.name
+    draft.notes.append(f"It computes what the bundled task {bundled} does, and has that task's reference and seeds.")
+    draft.files = {path.name: path.read_bytes() for path in [*task.path.parent.glob("*.py"), *task.bundled_seeds]}
+    draft.more |= {key: written[key] for key in ("oracle", "baselines", "flops", "bytes") if key in written}
+    draft.more["seeds"] = [path.name for path in task.bundled_seeds]
+    main, sizes = uses[0].tensors[0].dtype, []
+    for use in uses:
+        size: dict[str, Any] = {}
+        for tensor, spec in zip(task.tensors.values(), use.tensors, strict=True):
+            split = len(spec.shape) - len(tensor.shape) + 1
+            extents = (math.prod(spec.shape[:split]), *spec.shape[split:])
+            size |= {dim.text: extent for dim, extent in zip(tensor.shape, extents, strict=True)}
+        dtype = use.tensors[0].dtype
+        sizes.append(size | dict(use.scalars) | ({"dtype": dtype} if dtype != main else {}))
+    inputs = {name: written["inputs"][name] | {"dtype": main} for name in task.tensors} | dict(uses[0].scalars)
+    dims = dict(written["dims"])
+    for name, dim in task.dims.items():
+        seen = sorted({size[name] for size in sizes})
+        if dim.values or not all(extent in dim for extent in seen):
+            dims[name] = seen
+    return Domain(inputs, dims, sizes, written.get("where", []))
+
+
+def _workloads(sizes: list[dict[str, Any]], uses: Sequence[Use]) -> list[dict[str, Any]]:
+    """The heaviest sizes, each weighted by its part of the operation's time."""
+    times: Counter[tuple[Any, ...]] = Counter()
+    for size, use in zip(sizes, uses, strict=False):
+        times[tuple(size.items())] += round(use.us * 1000)
+    total = times.total() or 1
+    return [dict(size, weight=max(round(ns / total, 3), _LEAST)) for size, ns in times.most_common(MAX_WORKLOADS)]
