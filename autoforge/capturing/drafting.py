@@ -66,7 +66,7 @@ def _from_bundled(draft: Draft, bundled: str, uses: Sequence[Use]) -> Domain:
     inputs = {name: written["inputs"][name] | {"dtype": main} for name in task.tensors} | dict(uses[0].scalars)
     dims = dict(written["dims"])
     for name, dim in task.dims.items():
-        seen = sorted({size[name] for size in sizes})
+        seen: list[int] = sorted({size[name] for size in sizes})
         if dim.values or not all(extent in dim for extent in seen):
             dims[name] = seen
     return Domain(inputs, dims, sizes, written.get("where", []))
