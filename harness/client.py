@@ -16,6 +16,8 @@ from autoforge.harness.processes import end_session, spawn
 from autoforge.jobs import Answer, HarnessOptions, Job, Ready
 from autoforge.task.model import Task
 
+_MODELS_SETTINGS = ("ANTHROPIC_", "OPENAI_")  # which not even a trusted kernel gets
+
 
 class Harness:
     """Owns the judge's process and all that descends from it."""
@@ -24,7 +26,8 @@ class Harness:
         self._ids = itertools.count()
         self._scratch = Path(tempfile.mkdtemp(prefix=SCRATCH_PREFIX))
         self._log = options.log or self._scratch / "judge.log"
-        environ = {**os.environ, **({"CUDA_VISIBLE_DEVICES": options.device} if options.device else {})}
+        environ = {name: value for name, value in os.environ.items() if not name.startswith(_MODELS_SETTINGS)}
+        environ |= {"CUDA_VISIBLE_DEVICES": options.device} if options.device else {}
         with self._log.open("ab") as log:
             self._judge, self._channel = spawn("autoforge.harness.service", environ, log=log, new_session=True)
         self._channel.send((task, options, self._scratch))

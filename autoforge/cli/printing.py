@@ -112,7 +112,9 @@ def print_outcome(outcome: Outcome, then: str, is_check: bool, profile: bool) ->
         counts = ", ".join(f"{count:,} {status}" for status, count in outcome.candidates.items() if count)
         devices = ", ".join(dict.fromkeys(result.device or outcome.device for result in outcome.results))
         ending = " Nothing more is to be had." if outcome.exhausted and outcome.ok else ""
-        page.line(f"Candidates in {outcome.seconds:.0f} s on {devices}: {counts or 'no new ones'}.{ending}")
+        page.line(
+            f"Candidates in {outcome.seconds:.0f} s on {devices or outcome.device}: {counts or 'no new ones'}.{ending}"
+        )
         page.failures([failure for failure in outcome.failures if failure.reason not in (outcome.reason or "")])
     for note in [*map(spending, outcome.models), *outcome.notes]:
         page.line(note)

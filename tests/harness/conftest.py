@@ -28,6 +28,7 @@ def running(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("project"))
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MY_API_KEY", "hunter2")
+        patch.setenv("OPENAI_API_KEY", "hunter3")
         harness = Harness(load_task(project.task), harness_options(Options(timeout=8)))
     with harness:
         harness.ready()

@@ -4,7 +4,7 @@ from autoforge.harness.compiler import FEWEST_FOR_A_CAP, Compiler
 from autoforge.harness.protocol import Build
 from autoforge.harness.workers import Hung
 from autoforge.jobs import TrialJob
-from tests.project import KERNEL
+from tests.project import KERNEL, kernel_that
 
 
 def test_configs_that_launch_the_same_binary_in_the_same_way_share_a_code(running):
@@ -13,6 +13,17 @@ def test_configs_that_launch_the_same_binary_in_the_same_way_share_a_code(runnin
     changes = [{}, {"UNUSED": 1}, {"SPARE": 1}, {"BLOCK": 2048}]
     codes = [running.perform(TrialJob(kernel, default | each, running.task.workloads))[0].code for each in changes]
     assert [code == codes[0] for code in codes] == [True, True, False, False]
+
+
+def test_a_float_argument_is_a_scalar_tensor_in_the_interpreter_too(running):
+    kernel = running.kernel(KERNEL.replace("* factor", "* factor.to(tl.float32)"))
+    assert running.perform(TrialJob(kernel, {"BLOCK": 1024}, running.task.workloads))[0].verdict.status == "passed"
+
+
+def test_a_trusted_kernel_has_the_users_environment_without_the_models_keys(running):
+    source = kernel_that("import os\nassert 'MY_API_KEY' in os.environ and 'OPENAI_API_KEY' not in os.environ")
+    (trial,) = running.perform(TrialJob(running.kernel(source, trusted=True), {"BLOCK": 1024}, running.task.workloads))
+    assert trial.verdict.status == "passed", trial.verdict
 
 
 def test_a_compile_far_slower_than_its_fellows_is_given_up_unless_it_is_essential(running):
