@@ -102,14 +102,14 @@ class Replay:
         return all(self.regret(case) <= WITHIN for case in self.cases)
 
 
-def ours(replay: Replay) -> Iterator[None]:
-    """It yields after each config, and ends where the tuner stops by itself."""
+def ours(replay: Replay, again: bool = True) -> Iterator[None]:
+    """It yields after each config."""
     workloads = [Workload(Size({"case": case}, {}, "float16"), {}) for case in replay.cases]
     kernel = Kernel("")
     archive = Archive(replace(load_task("rms_norm"), workloads=tuple(workloads)), [kernel])
     archive.describe(kernel.id, Interface(replay.recorded.space, replay.default))
     spent = -1.0
-    while replay.seconds > spent:  # if it stops too soon, it is run again, as a user would
+    while replay.seconds > spent and (again or spent < 0):  # if it stops too soon, it is run again, as a user would
         spent = replay.seconds
         tuner, flying = Tuner(archive, workloads, seed=replay.random.getrandbits(32)), collections.deque[Candidate]()
         while True:
@@ -192,6 +192,12 @@ def cost(search: Callable[[Replay], Iterator[None]], replay: Replay) -> float:
     return replay.seconds
 
 
+def own_stop(replay: Replay) -> tuple[float, float]:
+    """The cost, and the worst case's time over its optimum, when nobody tells the tuner that it is done."""
+    collections.deque(ours(replay, again=False), maxlen=0)
+    return replay.seconds, max(map(replay.regret, replay.cases))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("spaces", nargs="+", type=Path)
@@ -206,9 +212,13 @@ def main() -> None:
             for search in (ours, random_search, plain_tpe, shared_tpe)
         ]
         rivals = [f"{theirs:.0f} ({means[0] / theirs:.2f})" for theirs in means[1:]]
-        rows.append([path.stem, len(recorded.times), len(recorded.configs), f"{means[0]:.0f}", *rivals])
+        stops = [own_stop(Replay(recorded, seed, options.noise, options.width)) for seed in seeds]
+        stop = (
+            f"{statistics.mean(s for s, _ in stops):.0f}, done in {sum(r <= WITHIN for _, r in stops)} of {len(stops)}"
+        )
+        rows.append([path.stem, len(recorded.times), len(recorded.configs), f"{means[0]:.0f}", *rivals, stop])
     print("Mean seconds, with ours as a share of each rival's:\n")
-    print_table(["Space", "Cases", "Configs", "Ours", "Random", "Plain TPE", "Shared TPE"], rows)
+    print_table(["Space", "Cases", "Configs", "Ours", "Random", "Plain TPE", "Shared TPE", "At our own stop"], rows)
 
 
 if __name__ == "__main__":

@@ -17,14 +17,17 @@ FIT_POINTS = 96  # fitting costs the cube of this
 
 
 class Surrogate:
-    """Two points are alike where they are near on every axis. How near counts for much is learned for each axis."""
+    """Two points are alike where they are near on every axis. How near counts for much is learned for each axis.
+
+    One more axis is the work for each warp, since registers and shared memory run out along it, whichever tile grew.
+    """
 
     def __init__(self, space: Space, rng: random.Random) -> None:
         self._random = rng
-        self._ordered = space.ordered
-        self._prior = -np.log(
-            [max(n - 1, 2) if ordered else 2 for n, ordered in zip(space.counts, space.ordered, strict=True)]
-        )
+        self._ordered = [*space.ordered, True]
+        self._load = np.array([-1 if name.endswith("num_warps") else 1 for name in space.choices]) * space.ordered
+        spans = [max(n - 1, 2) if ordered else 2 for n, ordered in zip(space.counts, space.ordered, strict=True)]
+        self._prior = -np.log([*spans, max(spans, default=2)])
         self._log_rates = self._prior.copy()
         self._fitted_to = 0
 
@@ -47,6 +50,7 @@ class Surrogate:
 
     def _likeness(self, left: Floats, right: Floats, log_rates: Floats) -> Floats:
         """Matern 3/2."""
+        left, right = (np.column_stack([side, side @ self._load]) for side in (left, right))
         squares = np.zeros((len(left), len(right)))
         for axis, (rate, is_ordered) in enumerate(zip(np.exp(log_rates), self._ordered, strict=True)):
             steps = left[:, axis, None] - right[None, :, axis]
