@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from autoforge.api.checking import check
     from autoforge.api.diagnosing import doctor
     from autoforge.api.lineage import Lineage, lineage
+    from autoforge.api.merging import Merge, merge
     from autoforge.api.optimizing import optimize
     from autoforge.api.proposing import Proposal, propose
     from autoforge.api.recording import tune_program
@@ -25,6 +26,7 @@ __all__ = [
     "HarnessError",
     "Interrupted",
     "Lineage",
+    "Merge",
     "ModelOptions",
     "Options",
     "Outcome",
@@ -38,6 +40,7 @@ __all__ = [
     "check",
     "doctor",
     "lineage",
+    "merge",
     "optimize",
     "propose",
     "show",
@@ -50,6 +53,7 @@ _HOMES = {
     "optimize": "api.optimizing",
     "ModelOptions": "agents.options",
     **dict.fromkeys(["Lineage", "lineage"], "api.lineage"),
+    **dict.fromkeys(["Merge", "merge"], "api.merging"),
     **dict.fromkeys(["Proposal", "propose"], "api.proposing"),
     "tune": "api.tuning",
     "tune_program": "api.recording",

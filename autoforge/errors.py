@@ -1,6 +1,7 @@
 """The errors that autoforge raises. A bad kernel is never one of them: it is a verdict."""
 
 import difflib
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -30,6 +31,12 @@ def suggest(word: object, known: Iterable[str]) -> str:
     if near := difflib.get_close_matches(str(word).casefold(), by_folded, n=1, cutoff=0.5):
         return f"Did you mean '{by_folded[near[0]]}'?"
     return f"Choose from: {', '.join(by_folded.values())}." if by_folded else "There are none to choose from."
+
+
+def without_passwords(text: str) -> str:
+    """Of URLs, also where one was taken for a path and lost a slash."""
+    text = re.sub(r"(\b[a-zA-Z][\w+]*:/+[^\s:/@]*):[^\s/]*@", r"\1@", text)
+    return re.sub(r"(?<=[?&])(?:ssl)?password=[^\s&]*&|[?&](?:ssl)?password=[^\s&]*", "", text)
 
 
 def counted(count: int, noun: str) -> str:

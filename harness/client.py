@@ -14,6 +14,8 @@ from autoforge.harness.targets import target_named
 from autoforge.jobs import Answer, HarnessOptions, Job, Ready
 from autoforge.task.model import Task
 
+_STORE_SECRETS = ("AUTOFORGE_STORE", "PGPASSWORD")  # a trusted kernel's worker gets the judge's environment
+
 
 class Harness:
     """Owns the judge's process and all that descends from it."""
@@ -24,8 +26,9 @@ class Harness:
         self._ids = itertools.count()
         self._scratch = Path(tempfile.mkdtemp(prefix="autoforge-"))
         self._log = options.log or self._scratch / "judge.log"
+        environ = {name: value for name, value in os.environ.items() if name not in _STORE_SECRETS}
         with self._log.open("ab") as log:
-            self._judge, self._channel = spawn("autoforge.harness.service", os.environ, log=log, new_session=True)
+            self._judge, self._channel = spawn("autoforge.harness.service", environ, log=log, new_session=True)
         self._channel.send((task, options, self._scratch))
 
     def __enter__(self) -> Self:

@@ -11,11 +11,11 @@ from autoforge.records import Environment
 from autoforge.search.archive import Archive
 from autoforge.search.single import SingleStandings
 from autoforge.search.standings import Standings
-from autoforge.store.reader import History, read_history
+from autoforge.store.reader import History, Location, read_history
 from autoforge.task.model import Task
 
 
-def configs_of(tasks: Sequence[Task], store: Path, kernel: str | None = None, single: bool = False) -> Configs:
+def configs_of(tasks: Sequence[Task], store: Location, kernel: str | None = None, single: bool = False) -> Configs:
     """A task that no card has a winner of is left out."""
     configs = Configs()
     for task in tasks:

@@ -13,7 +13,7 @@ from autoforge.harness.processes import find_cuda_tool
 from autoforge.jobs import Ready, TrialJob
 from autoforge.records import Trial
 from autoforge.results import Diagnosis, Finding
-from autoforge.store.reader import locate, read_tasks
+from autoforge.store.reader import Location, locate, read_tasks
 from autoforge.task.load import load_task
 
 SAMPLE_TASK = "rms_norm"
@@ -84,10 +84,11 @@ def _tool(name: str, otherwise: str) -> Finding:
     return Finding(name, bool(path), path or f"not installed, so {otherwise}")
 
 
-def _store(path: Path) -> Finding:
+def _store(path: Location) -> Finding:
     try:
         require_writable(path, "the store", "Choose another --store.")
         results = sum(task.results for task in read_tasks(path))
     except UsageError as error:
         return Finding("store", False, str(error))
-    return Finding("store", True, f"{path}, with {results:,} results" if path.exists() else f"{path}, not yet created")
+    is_absent = isinstance(path, Path) and not path.exists()
+    return Finding("store", True, f"{path}, not yet created" if is_absent else f"{path}, with {results:,} results")

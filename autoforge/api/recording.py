@@ -17,6 +17,7 @@ from autoforge.harness.targets import target_named
 from autoforge.program.running import Launched, record, rehearse, write_hook
 from autoforge.program.task import name_for, recordings_in, write_task
 from autoforge.results import Outcome, Progress
+from autoforge.store.location import folder_of
 from autoforge.store.reader import locate, read_history
 from autoforge.task.load import load_task
 
@@ -41,7 +42,7 @@ def tune_program(
         target_named(options.target)
     words, store, timeout = list(map(os.fspath, command)), locate(options.store), harness_options(options).timeout
     require_writable(store, "the store", "Choose another --store.")
-    folder = store.absolute().parent / "programs" / name_for(words)
+    folder = folder_of(store) / "programs" / name_for(words)
     history = read_history(store, folder.name)
     with recordings_in(folder) as recordings:
         if on_progress:

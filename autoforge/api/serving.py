@@ -55,7 +55,7 @@ class Tools:
 
     def tasks(self) -> Json:
         """The bundled tasks, and those in the store. Other tools take a task's name, or the path of its file."""
-        return show(store=self._store).to_json()
+        return show(store=self._options.store).to_json()
 
     def task(self, task: str) -> str:
         """What a kernel for this task must compute, on which domain and GPU, and the rules of the kernel file."""
@@ -65,20 +65,20 @@ class Tools:
 
     def archive(self, task: str) -> Json:
         """The task's kernels with their status, each workload's winner and rivals, the cells, and the failures."""
-        summary = show(task, store=self._store).to_json()
+        summary = show(task, store=self._options.store).to_json()
         for kernel in summary["kernels"]:
             del kernel["source"]  # `kernel` has it, and all of them would crowd an agent's context
         return summary
 
     def kernel(self, task: str, kernel: str) -> Json:
         """A stored kernel's source and status, its ancestors, and its diff against its parent."""
-        found = lineage(task, kernel, store=self._store).to_json()
+        found = lineage(task, kernel, store=self._options.store).to_json()
         return {key: value for key, value in found.items() if key not in ("prompt", "reply")}
 
     def profile(self, task: str, kernel: str) -> Json:
         """A stored kernel at each workload: its best config and time, its launches, and what bounds it."""
         loaded, history = self._load(task)
-        key = kernel_named(kernel, show(task, store=self._store).kernels).id
+        key = kernel_named(kernel, show(task, store=self._options.store).kernels).id
         tried = (stored.environment for stored in reversed(history.results) if stored.definition == loaded.key)
         environment = timed_environment(history, loaded) or next(tried, None)
         records = counting(history, loaded, environment) if environment else []
@@ -101,7 +101,7 @@ class Tools:
         says in a sentence what is new in it, and `parents` are the stored kernels that it was made from."""
         with self._device:
             loaded, history = self._load(task)
-            stored = show(loaded.path, store=self._store).kernels
+            stored = show(loaded.path, store=self._options.store).kernels
             made_from = [history.kernels[kernel_named(each, stored).id] for each in parents or ()]
             kernel, known = model_kernel(_source(source), made_from), kernels_to_build_on(loaded, history, seeds=True)
             if kernel.id in history.kernels or any(kernel.id == each.id for each in known):
@@ -114,7 +114,7 @@ class Tools:
         return {"kernel": kernel.id, "queued": verdict.status != "rejected", **asdict(verdict)}
 
     def _load(self, task: str) -> tuple[Task, History]:
-        loaded = load_task(show(task, store=self._store).path)  # which knows the store's tasks by name too
+        loaded = load_task(show(task, store=self._options.store).path)  # which knows the store's tasks by name too
         return loaded, read_history(self._store, loaded.name)
 
 

@@ -7,7 +7,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,7 +20,8 @@ from autoforge.records import Config, Race, Record, Verdict, judged
 from autoforge.results import Interrupted, ModelUse, Outcome, Progress, Result, Status
 from autoforge.search.standings import Standings
 from autoforge.sources import PathLike
-from autoforge.store.reader import locate
+from autoforge.store.location import Database, Location, locate
+from autoforge.store.opening import require_write_access
 from autoforge.task.model import Task, Workload
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ PROGRESS_SECONDS = 0.5
 class Options:
     """Settings that every command that runs kernels shares."""
 
-    store: PathLike | None = None  # or AUTOFORGE_STORE, or .autoforge/store.db
+    store: PathLike | None = field(default=None, repr=False)  # or AUTOFORGE_STORE, or .autoforge/store.db
     target: str | None = None  # what to compile for with no GPU
     timeout: str | float = 20.0  # after which a kernel has hung
     warm_l2: bool = False
@@ -53,8 +54,11 @@ def harness_options(options: Options) -> HarnessOptions:
     return HarnessOptions(cache, options.target, timeout, options.warm_l2, options.require_sandbox, log)
 
 
-def require_writable(path: Path, what: str, remedy: str) -> None:
+def require_writable(path: Location, what: str, remedy: str) -> None:
     """Find out before any GPU time is spent, and without creating anything."""
+    if isinstance(path, Database):
+        require_write_access(path)
+        return
     nearest = next(place for place in (path.absolute(), *path.absolute().parents) if place.exists())
     if not os.access(nearest, os.W_OK) or (nearest != path.absolute() and not nearest.is_dir()):
         raise UsageError(f"{what} {path} can't be written, because of {nearest}. {remedy}")

@@ -3,7 +3,6 @@
 import os
 from collections import Counter
 from dataclasses import replace
-from pathlib import Path
 from typing import overload
 
 from autoforge.api.history import counting, current_kernels, read_seeds
@@ -15,7 +14,7 @@ from autoforge.results import Card, Cell, KernelSummary, StoreSummary, TaskEntry
 from autoforge.search.archive import Archive
 from autoforge.search.standings import Standings
 from autoforge.sources import PathLike
-from autoforge.store.reader import locate, read_history, read_tasks
+from autoforge.store.reader import Location, locate, read_history, read_tasks
 from autoforge.task.load import BUNDLED_TASKS, bundled_tasks, load_task
 
 _EDITED = "it or the task has changed since, so its results are only hints"
@@ -32,7 +31,7 @@ def show(task: PathLike | None = None, *, store: PathLike | None = None) -> Stor
     return _all_tasks(path) if task is None else _one_task(task, path)
 
 
-def _all_tasks(store: Path) -> StoreSummary:
+def _all_tasks(store: Location) -> StoreSummary:
     entries = {name: TaskEntry(name, str(BUNDLED_TASKS / name / "task.yaml"), True, 0, 0) for name in bundled_tasks()}
     for task in read_tasks(store):
         is_bundled = task.name in entries and entries[task.name].path == str(task.path)
@@ -40,7 +39,7 @@ def _all_tasks(store: Path) -> StoreSummary:
     return StoreSummary(True, str(store), list(entries.values()))
 
 
-def _one_task(where: PathLike, store: Path) -> TaskSummary:
+def _one_task(where: PathLike, store: Location) -> TaskSummary:
     if not os.path.exists(where) and str(where) not in bundled_tasks():  # noqa: PTH110 (Path raises on long names)
         where = next((task.path for task in read_tasks(store) if task.name == str(where)), where)
     task = load_task(where)

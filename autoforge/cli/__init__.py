@@ -8,7 +8,7 @@ import os
 import sys
 from typing import NoReturn
 
-from autoforge.errors import HarnessError, TaskError, UsageError
+from autoforge.errors import HarnessError, TaskError, UsageError, without_passwords
 
 MISTAKE, OUR_FAULT, INTERRUPTED = 2, 70, 130
 
@@ -32,7 +32,7 @@ def main() -> NoReturn:
     except KeyboardInterrupt:
         stop_before_starting()
     except TaskError as error:
-        _fail(str(error), MISTAKE, file=str(error.path), line=error.line)
+        _fail(str(error), MISTAKE, file=without_passwords(str(error.path)), line=error.line)
     except UsageError as error:
         _fail(str(error), MISTAKE)
     except HarnessError as error:
@@ -56,6 +56,7 @@ def _wants_json() -> bool:
 
 
 def _fail(message: str, status: int, **details: object) -> NoReturn:
+    message = without_passwords(message)  # a store's URL may have been given in another argument's place
     print(f"error: {message}", file=sys.stderr)
     if _wants_json():
         print(json.dumps({"ok": False, "error": message, **details}))

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 import autoforge
-from autoforge.cli import exporting, importing, optimizing, reporting, tuning
+from autoforge.cli import exporting, importing, merging, optimizing, reporting, tuning
 from autoforge.cli.common import (
     TASK_HELP,
     Json,
@@ -32,7 +32,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-for _commands in (importing, optimizing, tuning, exporting, reporting):
+for _commands in (importing, optimizing, tuning, exporting, reporting, merging):
     app.add_typer(_commands.app)
 
 

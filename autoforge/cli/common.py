@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import autoforge
+from autoforge.store.location import locate
 
 if TYPE_CHECKING:
     from autoforge import Options, Outcome, Progress
@@ -18,7 +19,8 @@ TASK_HELP = "A task file, its folder, or the name of a bundled task."
 Task = Annotated[str, typer.Argument(metavar="TASK", help=TASK_HELP)]
 Budget = Annotated[str, typer.Option(metavar="TIME", help="Wall time, such as 90, 90s, 5m or 1h30m.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else, on standard output.")]
-Store = Annotated[str | None, typer.Option(metavar="PATH", help="Default: $AUTOFORGE_STORE, or .autoforge/store.db.")]
+STORE_HELP = "A file, or a postgresql:// URL. Default: $AUTOFORGE_STORE, or .autoforge/store.db."
+Store = Annotated[str | None, typer.Option(metavar="PATH_OR_URL", help=STORE_HELP)]
 Target = Annotated[str | None, typer.Option(metavar="ARCH", help="What to compile for with no GPU. Default: sm90.")]
 Timeout = Annotated[str, typer.Option(metavar="TIME", help="After this long, a kernel has hung.")]
 WarmL2 = Annotated[bool, typer.Option("--warm-l2", help="Time without clearing the L2 cache before each call.")]
@@ -38,7 +40,7 @@ def command_line(verb: str, task: str, store: str | None, *more: str) -> str:
     is_on_path = os.path.dirname(sys.argv[0]) in os.get_exec_path()  # noqa: PTH120 (PATH holds strings)
     program = ["autoforge"] if is_on_path else [sys.argv[0]]
     program = [sys.executable, "-m", "autoforge"] if sys.argv[0].endswith("__main__.py") else program
-    return shlex.join([*program, verb, task, *more, *(["--store", store] if store else [])])
+    return shlex.join([*program, verb, task, *more, *(["--store", str(locate(store))] if store else [])])
 
 
 def run_and_print(

@@ -1,4 +1,4 @@
-"""Records as JSON, and back."""
+"""Records as JSON, and back. The JSON is ASCII, so it can hold what a database can't: NUL, and lone surrogates."""
 
 import functools
 import json
@@ -15,17 +15,28 @@ _KINDS: dict[str, type[Record]] = {"climb": Climb, "trial": Trial, "race": Race,
 _ENTRIES: dict[str, type[Entry]] = {entry.__name__.lower(): entry for entry in get_args(Entry)}
 
 
+class Undecodable(Exception):
+    """A row is not what was written."""
+
+
 def encode(record: Any) -> str:
     return json.dumps(asdict(record), separators=(",", ":"))
 
 
 def decode(kind: type[T], text: str) -> T:
-    decoded: T = _adapter(kind).validate_json(text)  # type: ignore[arg-type]
+    validator = _validator(kind)  # type: ignore[arg-type]
+    try:
+        decoded: T = validator.validate_json(text)
+    except ValueError:
+        try:  # pydantic's own parser refuses a lone surrogate
+            decoded = validator.validate_python(json.loads(text))
+        except (ValueError, TypeError):
+            raise Undecodable(f"a stored {kind.__name__} can't be decoded") from None
     return decoded
 
 
 def decode_result(kind: str, text: str) -> Record:
-    return decode(_KINDS[kind], text)
+    return decode(_known(_KINDS, kind), text)
 
 
 def kind_of(entry: Entry) -> str:
@@ -33,9 +44,15 @@ def kind_of(entry: Entry) -> str:
 
 
 def decode_entry(kind: str, text: str) -> Entry:
-    return decode(_ENTRIES[kind], text)
+    return decode(_known(_ENTRIES, kind), text)
+
+
+def _known(kinds: dict[str, T], kind: str) -> T:
+    if kind not in kinds:
+        raise Undecodable(f"it holds a record of the unknown kind {kind!r}")
+    return kinds[kind]
 
 
 @functools.cache
-def _adapter(kind: type) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
+def _validator(kind: type) -> Any:
+    return TypeAdapter(kind).validator

@@ -1,23 +1,22 @@
-"""Reads a store, and never creates or changes one."""
+"""Reads a store. It never creates one, and changes none unless it has an older format."""
 
 import contextlib
-import json
-import os
-import sqlite3
+import gc
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from autoforge.errors import UsageError
-from autoforge.journal import Entry
+from autoforge.journal import Attempt, Entry, Reply, Request
 from autoforge.kernel import Kernel
 from autoforge.records import Environment, Record
 from autoforge.sources import Imports
-from autoforge.store import FORMAT
 from autoforge.store.codec import decode, decode_entry, decode_result
+from autoforge.store.drivers import Snapshot
+from autoforge.store.location import Location, locate
+from autoforge.store.opening import opened
 
-DEFAULT_PATH = Path(".autoforge/store.db")
+__all__ = ["History", "Location", "Stored", "StoredTask", "locate", "read_history", "read_journal", "read_tasks"]
 
 
 @dataclass(frozen=True)
@@ -28,6 +27,7 @@ class Stored:
     definition: str
     environment: Environment
     timeout: float
+    created: float = 0.0  # in seconds since the epoch
 
 
 @dataclass
@@ -46,97 +46,97 @@ class StoredTask:
     results: int
 
 
-def locate(given: str | os.PathLike[str] | None) -> Path:
-    """The store's file, from a path, a folder, an SQLite URL or the environment."""
-    text = os.fspath(given or os.environ.get("AUTOFORGE_STORE") or DEFAULT_PATH)
-    scheme, is_url, rest = text.partition("://")
-    if is_url and scheme.partition("+")[0] != "sqlite":
-        raise UsageError(f"a store must be a file or an sqlite:/// URL, and this one begins with {scheme}://")
-    path = Path(rest[1:] if is_url else text).expanduser()
-    return path / DEFAULT_PATH.name if path.is_dir() or text.endswith("/") else path
+Setting = tuple[str, Environment, float]
+"""What a run's results belong to: the task's definition, the environment and the time-out."""
 
 
-def read_history(path: Path, task: str, with_skipped: bool = True) -> History:
+def read_history(path: Location, task: str, with_skipped: bool = True) -> History:
     """Configs that `valid` ruled out may be half of a store, and only a search needs them."""
-    history = History()
-    with _opened(path) as store:
+    with opened(path) as store, without_collecting():
         if store is None:
-            return history
-        environments = {key: decode(Environment, text) for key, text in store.execute("SELECT * FROM environments")}
-        for row in store.execute(_KERNELS, {"task": task}):
-            kernel = _kernel(*row[1:])
-            if earlier := history.kernels.get(row[0]):
-                kernel = replace(kernel, trusted=kernel.trusted or earlier.trusted, parents=earlier.parents)
-            history.kernels[row[0]] = kernel
-        for kind, text, definition, environment, timeout in store.execute(
-            _RESULTS, {"task": task, "skipped": with_skipped}
-        ):
-            history.results.append(Stored(decode_result(kind, text), definition, environments[environment], timeout))
-    return history
+            return History()
+        kernels, settings = kernels_of(store, task), settings_of(store, task)
+        rows = store.execute(_RESULTS, {"task": task, "skipped": with_skipped})
+        store.close()  # SQLite's writers wait for its readers
+        rows.sort()
+        results = [Stored(decode_result(kind, text), *settings[run], created) for _, run, kind, text, created in rows]
+    return History(kernels, results)
 
 
-def read_journal(path: Path, task: str) -> list[Entry]:
+def read_journal(path: Location, task: str) -> list[Entry]:
     """A task's dealings with models, oldest first, among the lessons and appraisals of every task."""
-    with _opened(path) as store:
-        return [decode_entry(*row) for row in store.execute(_JOURNAL, {"task": task})] if store else []
+    with opened(path) as store:
+        rows = store.execute(_JOURNAL, {"task": task}) if store else []
+        entries = [decode_entry(kind, text) for _, _, kind, text in sorted(rows)]
+    # A reply that was set aside lacks its request until it is merged into the store that it was meant for.
+    asked = {entry.id for entry in entries if isinstance(entry, Request)}
+    return [entry for entry in entries if not isinstance(entry, Reply | Attempt) or entry.request in asked]
 
 
-def read_tasks(path: Path) -> list[StoredTask]:
-    with _opened(path) as store:
-        rows = store.execute(_TASKS).fetchall() if store else []
-    return [StoredTask(name, Path(task_path), kernels, results) for name, task_path, kernels, results in rows]
+def read_tasks(path: Location) -> list[StoredTask]:
+    with opened(path) as store:
+        if store is None:
+            return []
+        paths = {task: Path(decode(str, text)) for _, _, task, text in sorted(store.execute(_PATHS))}
+        kernels, results = (dict(store.execute(query)) for query in (_KERNEL_COUNTS, _RESULT_COUNTS))
+    return [StoredTask(task, paths[task], kernels.get(task, 0), results.get(task, 0)) for task in sorted(paths)]
 
 
-# A store travels between machines whose clocks may disagree, so what builds on earlier rows is read in rows' order.
-_KERNELS = """
-    SELECT kernels.id, source, imports, origin, trusted, path, pythonpath, parents
-    FROM runs JOIN entries ON entries.run = runs.id JOIN kernels ON kernels.id = entries.kernel
-    WHERE task = :task ORDER BY entries.rowid
-"""
-_RESULTS = """
-    SELECT kind, record, definition, environment, timeout FROM runs JOIN results ON results.run = runs.id
-    WHERE task = :task AND (:skipped OR kind != 'trial' OR status != 'skipped') ORDER BY created, number
-"""
-_JOURNAL = """
-    SELECT kind, record FROM runs JOIN journal ON journal.run = runs.id
-    WHERE task = :task OR kind IN ('lesson', 'appraisal') ORDER BY journal.rowid
-"""
-_TASKS = """
-    SELECT task,
-        (SELECT task_path FROM runs WHERE task = tasks.task ORDER BY started DESC LIMIT 1),
-        (SELECT count(DISTINCT kernel) FROM runs JOIN entries ON run = id WHERE task = tasks.task),
-        (SELECT count(*) FROM runs JOIN results ON run = id WHERE task = tasks.task)
-    FROM (SELECT DISTINCT task FROM runs) AS tasks ORDER BY task
-"""
+def kernels_of(store: Snapshot, task: str) -> dict[str, Kernel]:
+    kernels: dict[str, Kernel] = {}
+    codes = {key: (decode(str, s), decode(Imports, i)) for key, s, i in store.execute(_CODES, {"task": task})}
+    for _, _, key, *entry in sorted(store.execute(_ENTRIES, {"task": task})):
+        kernel = _kernel(*codes[key], *entry)
+        if earlier := kernels.get(key):
+            kernel = replace(kernel, trusted=kernel.trusted or earlier.trusted, parents=earlier.parents)
+        kernels[key] = kernel
+    return kernels
 
 
-def _kernel(
-    source: str, imports: str, origin: Any, trusted: int, path: str | None, pythonpath: str, parents: str
-) -> Kernel:
-    file, folders = Path(path) if path else None, tuple(map(Path, json.loads(pythonpath)))
-    return Kernel(
-        source, Imports(**json.loads(imports)), origin, bool(trusted), file, folders, tuple(json.loads(parents))
-    )
+def settings_of(store: Snapshot, task: str) -> dict[str, Setting]:
+    """By run."""
+    environments = {key: decode(Environment, text) for key, text in store.execute("SELECT * FROM environments")}
+    runs = store.execute("SELECT id, definition, environment, timeout FROM runs WHERE task = :task", {"task": task})
+    return {run: (definition, environments[environment], timeout) for run, definition, environment, timeout in runs}
 
 
 @contextlib.contextmanager
-def _opened(path: Path) -> Iterator[sqlite3.Connection | None]:
-    """None for a store that holds nothing yet. Anything that is not a store of a known format is refused."""
-    if not path.exists():
-        yield None
-        return
+def without_collecting() -> Iterator[None]:
+    """Records form no cycles, and the search for cycles among many takes longer than decoding them."""
+    was_enabled = gc.isenabled()
+    gc.disable()
     try:
-        # Not read-only, so that SQLite can roll back what a killed writer left half done.
-        with contextlib.closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=rw", uri=True, timeout=30)) as store:
-            store.execute("BEGIN")  # one snapshot for all the queries
-            tables = {name for (name,) in store.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
-            if tables and "autoforge_format" not in tables:
-                raise UsageError(f"{path} is a database, but no autoforge store. Choose another --store.")
-            found = store.execute("SELECT * FROM autoforge_format").fetchone() if tables else None
-            if found and found[0] != FORMAT:
-                raise UsageError(
-                    f"{path} has the store format {found[0]}, and this release reads {FORMAT}. Upgrade it."
-                )
-            yield store if found else None
-    except sqlite3.Error as error:
-        raise UsageError(f"{path} can't be read as a store: {error}. It was left untouched.") from None
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+# Rows begin with their stamp and their run, and are sorted here: they come nearly in order, and a server's
+# collation has no say.
+_CODES = """
+    SELECT id, source, imports FROM kernels
+    WHERE id IN (SELECT kernel FROM runs JOIN entries ON run = runs.id WHERE task = :task)
+"""
+_ENTRIES = """
+    SELECT entries.stamp, run, kernel, origin, trusted, path, pythonpath, parents
+    FROM runs JOIN entries ON run = id WHERE task = :task
+"""
+_RESULTS = """
+    SELECT results.stamp, run, kind, record, created FROM runs JOIN results ON run = id
+    WHERE task = :task AND (:skipped OR kind != 'trial' OR status != 'skipped')
+"""
+_JOURNAL = """
+    SELECT journal.stamp, run, kind, record FROM runs JOIN journal ON run = id
+    WHERE task = :task OR kind IN ('lesson', 'appraisal')
+"""
+_PATHS = "SELECT stamp, id, task, task_path FROM runs"
+_KERNEL_COUNTS = "SELECT task, count(DISTINCT kernel) FROM runs JOIN entries ON run = id GROUP BY task"
+_RESULT_COUNTS = "SELECT task, count(*) FROM runs JOIN results ON run = id GROUP BY task"
+
+
+def _kernel(
+    source: str, imports: Imports, origin: Any, trusted: int, path: str | None, pythonpath: str, parents: str
+) -> Kernel:
+    file, folders = Path(decode(str, path)) if path else None, tuple(map(Path, decode(list[str], pythonpath)))
+    return Kernel(source, imports, origin, bool(trusted), file, folders, tuple(decode(list[str], parents)))

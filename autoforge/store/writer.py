@@ -2,116 +2,115 @@
 
 import contextlib
 import itertools
-import json
+import logging
+import os
+import tempfile
 import threading
 import time
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
-
-import alembic.command
-import alembic.config
-import sqlalchemy as sa
 
 from autoforge.errors import UsageError
 from autoforge.journal import Entry
 from autoforge.kernel import Kernel
-from autoforge.records import Environment, Race, Record, Trial
-from autoforge.store import tables
-from autoforge.store.codec import encode, kind_of
+from autoforge.records import Environment, Record
+from autoforge.store.location import Location
+from autoforge.store.opening import require_whole
+from autoforge.store.rows import Row, append, holds, journal_row, kernel_rows, result_row, run_rows
+from autoforge.store.transactions import Transactions, Unwritable
 from autoforge.task.model import Task
+
+PATIENCE_SECONDS = 900.0  # with a store that is locked, or a server that is away
+PAUSE_SECONDS = 1.0
+
+_log = logging.getLogger("autoforge")
 
 
 class Writer:
-    """Nothing is created before the first result, so that a run that fails to start leaves no trace."""
+    """Nothing is created before the first result, so that a run that fails to start leaves no trace.
 
-    def __init__(self, path: Path, command: str, task: Task, environment: Environment, timeout: float) -> None:
-        self._path, self._command, self._task, self._environment = path, command, task, environment
-        self._timeout = timeout
-        self._engine = _engine(path)
-        self._run: str | None = None
+    What the store doesn't take is set aside in a small store of its own, for `autoforge merge`.
+    """
+
+    def __init__(self, path: Location, command: str, task: Task, environment: Environment, timeout: float) -> None:
+        self._store, self._transactions, self._run = path, Transactions(path), uuid.uuid4().hex
+        self._opening = lambda: run_rows(self._run, command, task, environment, timeout)
         self._numbers = itertools.count()
         self._entered: set[str] = set()
+        self._written: list[Row] = []  # the run and its kernels, to which any later row may refer
+        self._stamp = 0
+        self._failure: str | None = None
+        self._aside: Path | None = None
         self._lock = threading.Lock()  # a model's reply is stored by the thread that received it
+        if isinstance(path, Path):
+            require_whole(path)
 
     def add(self, record: Record, kernels: Iterable[Kernel]) -> None:
         """`kernels` are those that the record speaks of."""
-        self._append(tables.results, [{"record": encode(record), **_searchable(record)}], kernels)
+        with self._lock:
+            self._append([result_row(self._run, next(self._numbers), record)], kernels)
 
     def note(self, entries: Sequence[Entry], kernels: Iterable[Kernel] = ()) -> None:
         """Add to the journal, all or nothing."""
-        self._append(tables.journal, [{"record": encode(entry), "kind": kind_of(entry)} for entry in entries], kernels)
+        with self._lock:
+            self._append([journal_row(self._run, next(self._numbers), entry) for entry in entries], kernels)
 
     def close(self) -> None:
-        self._engine.dispose()
+        self._transactions.close()
 
-    def _append(self, table: sa.Table, rows: Iterable[dict[str, Any]], kernels: Iterable[Kernel]) -> None:
-        with self._lock:
-            new = {kernel.id: kernel for kernel in kernels if kernel.id not in self._entered}
-            with self._transaction() as store:
-                run = self._run or self._begin_run(store)
-                for kernel in new.values():
-                    self._enter(store, run, kernel)
-                for row in rows:
-                    store.execute(
-                        table.insert(), {"run": run, "number": next(self._numbers), "created": time.time(), **row}
-                    )
-            self._run = run
-            self._entered |= new.keys()
-
-    @contextlib.contextmanager
-    def _transaction(self) -> Iterator[sa.Connection]:
+    def _append(self, rows: list[Row], kernels: Iterable[Kernel]) -> None:
+        new = {kernel.id: kernel for kernel in kernels if kernel.id not in self._entered}
+        context = [] if self._written else self._opening()
+        context += [row for kernel in new.values() for row in kernel_rows(self._run, kernel)]
+        if not (batch := context + rows):
+            return
         try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            with self._engine.begin() as store:
-                yield store
-        except (OSError, sa.exc.OperationalError) as error:
-            cause = getattr(error, "orig", None) or getattr(error, "strerror", error)
-            raise UsageError(f"the store {self._path} can't be written: {cause}.") from None
+            if self._failure:  # the run is ending, and its last replies must not wait again
+                raise UsageError(self._failure)
+            self._commit(batch)
+        except UsageError as error:
+            self._failure = str(error)
+            advice = self._set_aside(batch)
+            if not (isinstance(error, Unwritable) and error.may_pass and self._wait_to_commit(batch, advice)):
+                raise UsageError(f"{self._failure} {advice}") from None
+        self._written += context
+        self._entered |= new.keys()
 
-    def _begin_run(self, store: sa.Connection) -> str:
-        migrate(store)
-        task, environment, run = self._task, self._environment, uuid.uuid4().hex
-        _insert_once(store, tables.definitions, key=task.key, record=json.dumps(task.definition))
-        _insert_once(store, tables.environments, key=environment.key, record=encode(environment))
-        row = {"id": run, "started": time.time(), "command": self._command, "task": task.name, "timeout": self._timeout}
-        row |= {"task_path": str(task.path), "definition": task.key, "environment": environment.key}
-        store.execute(tables.runs.insert(), row)
-        return run
+    def _commit(self, batch: list[Row], is_retry: bool = False) -> None:
+        with self._transactions.begin() as connection:
+            # The connection may have broken between a commit and the word of it.
+            if not (is_retry and holds(connection, batch[-1])):
+                self._stamp = append(connection, batch)
 
-    def _enter(self, store: sa.Connection, run: str, kernel: Kernel) -> None:
-        _insert_once(store, tables.kernels, id=kernel.id, source=kernel.source, imports=encode(kernel.imports))
-        row = {"run": run, "kernel": kernel.id, "origin": kernel.origin, "trusted": kernel.trusted}
-        row |= {"path": kernel.path and str(kernel.path), "pythonpath": json.dumps(list(map(str, kernel.pythonpath)))}
-        store.execute(tables.entries.insert(), row | {"parents": json.dumps(kernel.parents)})
+    def _wait_to_commit(self, batch: list[Row], advice: str) -> bool:
+        _log.warning("%s Trying again for %.0f minutes. %s", self._failure, PATIENCE_SECONDS / 60, advice)
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while time.monotonic() < deadline:
+            time.sleep(PAUSE_SECONDS)
+            try:
+                self._commit(batch, is_retry=True)
+            except UsageError as error:
+                self._failure = str(error)
+                if not (isinstance(error, Unwritable) and error.may_pass):
+                    break
+            else:
+                if self._aside:
+                    self._aside.unlink(missing_ok=True)
+                self._failure = self._aside = None
+                _log.warning("the store %s is back, and has every result.", self._store)
+                return True
+        return False
 
-
-def migrate(store: sa.Connection) -> None:
-    config = alembic.config.Config(attributes={"connection": store})
-    config.set_main_option("script_location", str(Path(__file__).parent / "migrations").replace("%", "%%"))
-    alembic.command.upgrade(config, "head")
-
-
-def _engine(path: Path) -> sa.Engine:
-    # Python's driver would leave CREATE TABLE outside the transaction, so we begin each one ourselves.
-    url = sa.URL.create("sqlite", database=str(path.absolute()))
-    engine = sa.create_engine(url, connect_args={"timeout": 60, "isolation_level": None})
-    sa.event.listen(engine, "begin", lambda store: store.exec_driver_sql("BEGIN IMMEDIATE"))
-    return engine
-
-
-def _insert_once(store: sa.Connection, table: sa.Table, **row: str) -> None:
-    (key,) = table.primary_key
-    if store.execute(sa.select(key).where(key == row[key.name])).first() is None:
-        store.execute(table.insert(), row)
-
-
-def _searchable(record: Record) -> dict[str, Any]:
-    """The columns that repeat part of the record, for queries."""
-    if isinstance(record, Race):
-        return {"kind": record.kind, "workload": record.workload}
-    columns: dict[str, Any] = {"kind": record.kind, "kernel": record.variant.kernel, "status": record.verdict.status}
-    if isinstance(record, Trial):
-        columns |= {"workload": record.workload, "us": record.us}
-    return columns
+    def _set_aside(self, batch: list[Row]) -> str:
+        """Says where. The home folder may be on the very disk that is full, so there is a second choice."""
+        state = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser() / "autoforge"
+        choices = [folder / f"unstored-{self._run[:12]}.db" for folder in (state, Path(tempfile.gettempdir()))]
+        for path in [self._aside] if self._aside else choices:
+            with contextlib.suppress(UsageError), contextlib.closing(Transactions(path)) as transactions:
+                with transactions.begin() as connection:
+                    rows = [row for row in self._written + batch if not holds(connection, row)]
+                    append(connection, rows, after=self._stamp)
+                self._aside = path
+                return f"What it lacks is in {path}, which `autoforge merge` can add to it."
+        return "Its last result could not be saved anywhere else either."
