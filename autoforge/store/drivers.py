@@ -80,7 +80,8 @@ def _connect_to_server(store: Database, lock_seconds: float) -> Any:
         ) from None
 
     settings: dict[str, Any] = _NETWORK | psycopg.conninfo.conninfo_to_dict(store.url) | dict(store.secrets)
-    connection = psycopg.connect(**settings | {"client_encoding": "utf8"}, prepare_threshold=None)
+    settings["client_encoding"] = "utf8"
+    connection = psycopg.connect(**settings, prepare_threshold=None)
     connection.execute("SELECT set_config('lock_timeout', %s, false)", [f"{lock_seconds * 1000:.0f}"])
     connection.commit()
     return connection

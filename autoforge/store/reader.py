@@ -78,7 +78,8 @@ def read_tasks(path: Location) -> list[StoredTask]:
         if store is None:
             return []
         paths = {task: Path(decode(str, text)) for _, _, task, text in sorted(store.execute(_PATHS))}
-        kernels, results = (dict(store.execute(query)) for query in (_KERNEL_COUNTS, _RESULT_COUNTS))
+        kernels: dict[str, int] = dict(store.execute(_KERNEL_COUNTS))
+        results: dict[str, int] = dict(store.execute(_RESULT_COUNTS))
     return [StoredTask(task, paths[task], kernels.get(task, 0), results.get(task, 0)) for task in sorted(paths)]
 
 

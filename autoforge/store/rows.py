@@ -61,7 +61,7 @@ def journal_row(run: str, number: int, entry: Entry) -> Row:
 def append(connection: sa.Connection, rows: Sequence[Row], after: int = 0) -> int:
     """Stamps the rows and adds them. Gives the latest stamp."""
     latest = connection.execute(sa.select(tables.clock.c.stamp)).scalar_one()
-    stamp: int = max(latest, after, time.time_ns() // 1000)
+    stamp: int = max(latest, after, int(time.time() * 1e6))
     for table, values in rows:
         if "stamp" not in table.c:
             share(connection, table, values)

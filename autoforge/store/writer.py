@@ -1,6 +1,7 @@
 """Appends one run to a store. Each result is committed as it arrives."""
 
 import contextlib
+import functools
 import itertools
 import logging
 import os
@@ -35,7 +36,7 @@ class Writer:
 
     def __init__(self, path: Location, command: str, task: Task, environment: Environment, timeout: float) -> None:
         self._store, self._transactions, self._run = path, Transactions(path), uuid.uuid4().hex
-        self._opening = lambda: run_rows(self._run, command, task, environment, timeout)
+        self._opening = functools.partial(run_rows, self._run, command, task, environment, timeout)
         self._numbers = itertools.count()
         self._entered: set[str] = set()
         self._written: list[Row] = []  # the run and its kernels, to which any later row may refer
