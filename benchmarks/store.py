@@ -7,7 +7,6 @@ once, so the figures are the driver's own costs and say nothing of any GPU.
 """
 
 import argparse
-import collections
 import contextlib
 import itertools
 import json
@@ -20,13 +19,13 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Self
 from unittest import mock
 
-import autoforge
+from autoforge.fleet.station import Report
 from autoforge.harness.targets import TARGETS
-from autoforge.jobs import Answer, ClimbJob, Job, RaceJob, Ready, TrialJob
+from autoforge.jobs import Answer, ClimbJob, HarnessOptions, Job, RaceJob, Ready, TrialJob
 from autoforge.kernel import Kernel
 from autoforge.records import (
     Climb,
@@ -45,7 +44,7 @@ from autoforge.records import (
 from autoforge.sources import digest
 from autoforge.store.reader import Location, locate, read_tasks
 from autoforge.task.load import BUNDLED_SEEDS, load_task
-from autoforge.task.model import Workload
+from autoforge.task.model import Task, Workload
 from benchmarks.common import print_table
 
 TASK = load_task("attention")
@@ -59,41 +58,24 @@ REPEATS = 5
 
 
 class Finished(Exception):
-    """The stand-in has answered enough."""
+    """Enough has been stored."""
 
 
-class StandIn:
-    """Stands in for the harness, and reads both clocks at its first trial and at its last."""
+class AtOnce:
+    """Stands in for a card with its judge."""
 
-    def __init__(self) -> None:
-        self._answers, self._numbers = collections.deque[Answer](), itertools.count()
-        self.evaluations, self.moments = 0, list[tuple[float, float]]()
+    def __init__(self, task: Task, options: HarnessOptions, report: Report) -> None:
+        self._report, self._threads = report, ThreadPoolExecutor(1)
+        report(Ready(ENVIRONMENT, cores=16))
 
-    def __enter__(self) -> Self:
-        return self
+    def submit(self, number: int, job: Job) -> None:
+        self._threads.submit(lambda: list(map(self._report, (Answer(number, r) for r in [*records_of(job), None]))))
 
-    def __exit__(self, *_: object) -> None:
-        self.moments.append((time.time(), time.process_time()))
-
-    def ready(self, timeout: float) -> Ready:
-        return Ready(ENVIRONMENT, cores=16)
-
-    def submit(self, job: Job) -> int:
-        if isinstance(job, TrialJob) and not self.moments:
-            self.moments.append((time.time(), time.process_time()))
-        number = next(self._numbers)
-        self._answers += [Answer(number, record) for record in [*records_of(job), None]]
-        return number
-
-    def cancel(self, job: int) -> None:
+    def cancel(self, number: int) -> None:
         """Its answers are on their way already."""
 
-    def receive(self, timeout: float) -> Answer | None:
-        if self.evaluations == NEW_EVALUATIONS:
-            raise Finished
-        answer = self._answers.popleft() if self._answers else None
-        self.evaluations += bool(answer and isinstance(answer.record, Trial))
-        return answer
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
 
 
 def records_of(job: Job) -> list[Record]:
@@ -153,12 +135,27 @@ def fill(store: Location, size: int) -> None:
 
 
 def resume(store: str, began: float) -> None:
-    """In a new process: `optimize`, until it has stored its new evaluations."""
-    harness = StandIn()
-    with mock.patch("autoforge.api.session.Harness", lambda *_: harness), contextlib.suppress(Finished):
-        autoforge.optimize(TASK.name, budget="1d", options=autoforge.Options(store=store))
-    (first, first_cpu), (last, last_cpu) = harness.moments
-    each = [1000 * seconds / harness.evaluations for seconds in (last - first, last_cpu - first_cpu)]
+    """In a new process: the command `optimize`, with both clocks read as each new trial is stored."""
+    from autoforge.cli import main
+    from autoforge.store.writer import Writer
+
+    add, moments = Writer.add, list[tuple[float, float]]()
+
+    def watched(writer: Writer, record: Record, kernels: list[Kernel]) -> None:
+        add(writer, record, kernels)
+        moments.extend([(time.time(), time.process_time())] * isinstance(record, Trial))
+        if len(moments) > NEW_EVALUATIONS:
+            raise Finished
+
+    with (
+        mock.patch("autoforge.fleet.host.LocalStation", AtOnce),
+        mock.patch.object(Writer, "add", watched),
+        mock.patch("sys.argv", ["autoforge", "optimize", TASK.name, "--budget", "1d", "--store", store]),
+        contextlib.suppress(Finished),
+    ):
+        main()
+    (first, first_cpu), (last, last_cpu) = moments[0], moments[-1]
+    each = [1000 * seconds / NEW_EVALUATIONS for seconds in (last - first, last_cpu - first_cpu)]
     print(json.dumps([first - began, first_cpu, *each, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000]))
 
 

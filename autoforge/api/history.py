@@ -1,19 +1,19 @@
 """Sorts a store's history into what still counts and what is only a hint."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from autoforge.kernel import Kernel
-from autoforge.records import TIMED_OUT, Config, Environment, Record, Trial, judged
+from autoforge.records import TIMED_OUT, Config, Environment, Record, Trial, Verdict, judged
 from autoforge.sources import canonical
-from autoforge.store.reader import History, Stored
+from autoforge.store.reader import History, Setting, Stored
 from autoforge.task.model import Task
 
 HINTS_OF_A_KIND = 4
 
 
-class _Setting(NamedTuple):
+class _Source(NamedTuple):
     definition: str
     environment: Environment
     kernel: str
@@ -35,11 +35,38 @@ def current_kernels(history: History, seeds: Iterable[Kernel]) -> list[Kernel]:
 
 
 def counting(history: History, task: Task, environment: Environment, timeout: float = 0.0) -> list[Record]:
-    """A kernel that timed out gets another chance once a run allows it longer."""
-    own = [stored for stored in history.results if stored.definition == task.key]
-    longest = max([timeout, *(stored.timeout for stored in own)])
-    here = (stored for stored in own if stored.environment.key == environment.key or _rules_out(stored, environment))
-    return [stored.record for stored in here if stored.timeout == longest or not _timed_out(stored.record)]
+    counts = counts_on(history, task, environment, timeout)
+    return [
+        stored.record
+        for stored in history.results
+        if counts(
+            (stored.definition, stored.environment, stored.timeout),
+            [verdict for _, verdict in judged(stored.record)],
+            stored.record.kind == "trial",
+        )
+    ]
+
+
+def counts_on(
+    history: History, task: Task, environment: Environment, timeout: float = 0.0
+) -> Callable[[Setting, Sequence[Verdict], bool], bool]:
+    """Whether a record counts here, by its run's setting, its verdicts and whether it is a trial."""
+    longest = max([timeout, *(stored.timeout for stored in history.results if stored.definition == task.key)])
+
+    def counts(setting: Setting, verdicts: Sequence[Verdict], is_trial: bool) -> bool:
+        definition, theirs, allowed = setting
+        if definition != task.key:
+            return False
+        # A kernel that timed out gets another chance once a run allows it longer.
+        if allowed != longest and any(TIMED_OUT in (verdict.reason or "") for verdict in verdicts):
+            return False
+        if theirs.key == environment.key:
+            return True
+        # What a compiler refused on one machine, the same compiler refuses on another.
+        is_refusal = is_trial and any((each.status, each.stage) == ("rejected", "compile") for each in verdicts)
+        return is_refusal and (theirs.gpu.target, theirs.triton) == (environment.gpu.target, environment.triton)
+
+    return counts
 
 
 def hints(history: History, task: Task, environment: Environment) -> dict[str, list[Config]]:
@@ -48,11 +75,11 @@ def hints(history: History, task: Task, environment: Environment) -> dict[str, l
     First come this card's leaders from before the latest change of compiler, task or kernel. Then come the winners
     of other cards and of earlier settings, the latest first, and then those of other sizes.
     """
-    timed: dict[tuple[str, _Setting], list[tuple[float, Config]]] = defaultdict(list)
+    timed: dict[tuple[str, _Source], list[tuple[float, Config]]] = defaultdict(list)
     for stored in history.results:
         if isinstance(trial := stored.record, Trial) and trial.timing:
-            setting = _Setting(stored.definition, stored.environment, trial.variant.kernel)
-            timed[trial.workload, setting].append((trial.timing.us, trial.variant.config))
+            source = _Source(stored.definition, stored.environment, trial.variant.kernel)
+            timed[trial.workload, source].append((trial.timing.us, trial.variant.config))
     leaders = {key: [config for _, config in sorted(each, key=lambda pair: pair[0])] for key, each in timed.items()}
     latest_first = list(reversed(leaders))
 
@@ -89,15 +116,3 @@ def why_none_count(history: History, task: Task, environment: Environment, kerne
 
     causes = min(map(differences, reversed(timed)), key=len, default=[])
     return f"The stored timings serve only as hints, since {' and '.join(causes)}." if causes else None
-
-
-def _rules_out(stored: Stored, environment: Environment) -> bool:
-    """What a compiler refused on one machine, the same compiler refuses on another."""
-    theirs, record = stored.environment, stored.record
-    if not isinstance(record, Trial) or (record.verdict.status, record.verdict.stage) != ("rejected", "compile"):
-        return False
-    return (theirs.gpu.target, theirs.triton) == (environment.gpu.target, environment.triton)
-
-
-def _timed_out(record: Record) -> bool:
-    return any(TIMED_OUT in (verdict.reason or "") for _, verdict in judged(record))

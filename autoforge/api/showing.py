@@ -1,21 +1,23 @@
 """`show`. It imports neither torch nor SQLAlchemy, and works on any machine."""
 
 import os
-from collections import Counter
 from dataclasses import replace
 from typing import overload
 
-from autoforge.api.history import counting, current_kernels, read_seeds
+from autoforge.api.history import current_kernels, read_seeds
+from autoforge.api.skimming import Skim
 from autoforge.api.staffing import screenings
-from autoforge.api.summaries import boundaries_of, failures_of, result_of
+from autoforge.api.summaries import boundaries_of, result_of
 from autoforge.kernel import Kernel
-from autoforge.records import Environment, Verdict, judged
+from autoforge.records import Environment, Verdict
 from autoforge.results import Card, Cell, KernelSummary, StoreSummary, TaskEntry, TaskSummary
 from autoforge.search.archive import Archive
 from autoforge.search.standings import Standings
 from autoforge.sources import PathLike
-from autoforge.store.reader import Location, locate, read_history, read_tasks
+from autoforge.store.gists import Outline, open_outline
+from autoforge.store.reader import Location, locate, read_tasks
 from autoforge.task.load import BUNDLED_TASKS, bundled_tasks, load_task
+from autoforge.task.model import Task
 
 _EDITED = "it or the task has changed since, so its results are only hints"
 _QUEUED = Verdict("unchecked", None, "it is queued for the next `optimize`")
@@ -43,17 +45,21 @@ def _one_task(where: PathLike, store: Location) -> TaskSummary:
     if not os.path.exists(where) and str(where) not in bundled_tasks():  # noqa: PTH110 (Path raises on long names)
         where = next((task.path for task in read_tasks(store) if task.name == str(where)), where)
     task = load_task(where)
-    history, seeds = read_history(store, task.name, with_skipped=False), read_seeds(task)
+    with open_outline(store, task.name) as outline:
+        return _summary(task, outline)
+
+
+def _summary(task: Task, outline: Outline) -> TaskSummary:
+    history, seeds = outline.history, read_seeds(task)
     environments = [stored.environment for stored in history.results if stored.definition == task.key]
     environment = max(reversed(environments), key=lambda each: each.timed, default=None)
     kernels = [kernel for kernel in current_kernels(history, seeds) if kernel.id in history.kernels]
     # A seed that was only ever checked by hand is shown as it was checked.
     kernels = [replace(kernel, trusted=history.kernels[kernel.id].trusted) for kernel in kernels]
-    archive = Archive(task, kernels, counting(history, task, environment) if environment else [])
-    standings, records = Standings(archive), archive.records()
-    tried = Counter(key[0] for key in {key for trials in archive.trials.values() for key in trials})
-    met = {variant.kernel for stored in history.results for variant, _ in judged(stored.record)}
-    screened = dict.fromkeys(archive.kernels.keys() - met, _QUEUED) | screenings(history, task)
+    skim = Skim(outline, task, kernels, environment)
+    archive, standings, tried = skim.archive, Standings(skim.archive), skim.configs_tried()
+    screened = dict.fromkeys(outline.without_results(archive.kernels), _QUEUED) | screenings(history, task)
+    climbed = {kernel for kernel, _ in archive.climbs}
     return TaskSummary(
         ok=True,
         task=task.name,
@@ -62,7 +68,8 @@ def _one_task(where: PathLike, store: Location) -> TaskSummary:
         timed=bool(environment and environment.timed),
         seeds=[str(seed.path) for seed in seeds],
         kernels=[
-            _kernel(archive, key, kernel, tried[key], screened.get(key)) for key, kernel in history.kernels.items()
+            _kernel(archive, kernel, key, key in climbed, tried[key], screened.get(key))
+            for key, kernel in history.kernels.items()
         ],
         results=[result_of(standings, workload, standings.winner(workload)) for workload in task.workloads],
         cells=[
@@ -77,13 +84,13 @@ def _one_task(where: PathLike, store: Location) -> TaskSummary:
             for w in task.workloads
             for behaviour, t in archive.cells(w).items()
         ],
-        failures=failures_of(records),
-        void_results=len(history.results) - len(records),
+        failures=skim.failures(),
+        void_results=outline.count - skim.count(),
         boundaries=boundaries_of(standings),
         cards=[
             _card(
                 each,
-                standings if each == environment else Standings(Archive(task, kernels, counting(history, task, each))),
+                standings if each == environment else Standings(Skim(outline, task, kernels, each).archive),
             )
             for each in {each.device: each for each in environments if each.timed}.values()
         ],
@@ -95,8 +102,10 @@ def _card(environment: Environment, standings: Standings) -> Card:
     return Card(environment.device, environment.triton, results)
 
 
-def _kernel(archive: Archive, key: str, stored: Kernel, configs_tried: int, screened: Verdict | None) -> KernelSummary:
-    current = key in archive.kernels and any(variant[0] == key for variant in archive.climbs)
+def _kernel(
+    archive: Archive, stored: Kernel, key: str, has_climbed: bool, configs_tried: int, screened: Verdict | None
+) -> KernelSummary:
+    current = key in archive.kernels and has_climbed
     kernel = archive.kernels.get(key, stored)
     verdict = archive.verdict(key) if current else Verdict("unchecked", None, _EDITED)
     if screened and not current:  # the machine that is shown has not met it

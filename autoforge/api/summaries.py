@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 
 from autoforge.records import Climb, Counters, Launch, Peer, Race, Record, Roofline, Timing, Variant, Verdict
@@ -13,6 +13,8 @@ from autoforge.search.standings import Standing, Standings
 from autoforge.task.model import Workload
 
 MAX_FAILURES = 20
+
+Cause = tuple[str | None, str]
 
 
 def result_of(standings: Standings, workload: Workload, winner: Standing | None, reason: str | None = None) -> Result:
@@ -69,15 +71,20 @@ def tally(records: Iterable[Record]) -> dict[str, int]:
     return {status: counts[status] for status in order[1:]}
 
 
-def failures_of(records: Iterable[Record]) -> list[Failure]:
-    """Rejected candidates, grouped by stage and by the words of the reason, the commonest first."""
-    groups: dict[tuple[str | None, str], tuple[Variant, Verdict, set[tuple[str, str]]]] = {}
+def cause_of(verdict: Verdict) -> Cause:
+    """The stage, and the words of the reason."""
+    return verdict.stage, re.sub(r"[-+]?\d[\d,.e+-]*", "#", re.sub(r"^at .*?: ", "", verdict.reason or ""))[:60]
+
+
+def failures_of(records: Iterable[Record], others: Mapping[Cause, int] | None = None) -> list[Failure]:
+    """Rejected candidates, grouped by cause, the commonest first. `others` are not among the records."""
+    groups: dict[Cause, tuple[Variant, Verdict, set[tuple[str, str]]]] = {}
     for variant, verdict in _verdicts(records):
         if verdict.status == "rejected":
-            cause = re.sub(r"[-+]?\d[\d,.e+-]*", "#", re.sub(r"^at .*?: ", "", verdict.reason or ""))[:60]
-            groups.setdefault((verdict.stage, cause), (variant, verdict, set()))[2].add(variant.key)
+            groups.setdefault(cause_of(verdict), (variant, verdict, set()))[2].add(variant.key)
     failures = [
-        Failure(len(keys), v.stage, v.reason or "", each.kernel, each.config) for each, v, keys in groups.values()
+        Failure(len(keys) + (others or {}).get(cause, 0), v.stage, v.reason or "", each.kernel, each.config)
+        for cause, (each, v, keys) in groups.items()
     ]
     return sorted(failures, key=lambda failure: -failure.count)[:MAX_FAILURES]
 

@@ -23,7 +23,7 @@ from autoforge.cli.tables import (
 from autoforge.errors import counted
 from autoforge.results import Boundary, Diagnosis, Failure, Outcome, Result, StoreSummary, TaskSummary
 
-SHOWN_FAILURES = 5
+SHOWN_FAILURES, SHOWN_KERNELS = 5, 50
 _STYLES = {"passed": "green", "rejected": "red", "unchecked": "yellow"}
 
 
@@ -155,10 +155,14 @@ def print_diagnosis(diagnosis: Diagnosis) -> None:
 
 def _print_task(page: _Page, summary: TaskSummary) -> None:
     page.line(f"{summary.task} on {summary.device}" if summary.device else summary.task, "bold")
+    shown = {result.kernel for result in summary.results} | {k.id for k in summary.kernels[-SHOWN_KERNELS:]}
     rows = [
         [k.id, k.name, k.origin, text(k.status, _STYLES[k.status]), k.configs_tried, k.reason or ""]
         for k in summary.kernels
+        if k.id in shown
     ]
+    if hidden := len(summary.kernels) - len(rows):
+        page.line(f"These are the winners and the latest. --json also has {counted(hidden, 'earlier kernel')}.")
     page.block(table(["kernel", "file", "origin", "status", "configs", "reason"], rows, right=["configs"]))
     if any(result.kernel for result in summary.results):
         page.results(summary.results, summary.timed)

@@ -25,6 +25,7 @@ class Archive:
         self.climbs: dict[VariantKey, list[Climb]] = defaultdict(list)
         self.counters: dict[tuple[VariantKey, str], Counters] = {}
         self._defaults: dict[str, Variant] = {}
+        self._last_climbs: dict[str, dict[VariantKey, Climb]] = defaultdict(dict)  # by kernel
         self._admissions: dict[str, Climb] = {}
         self._faults: dict[VariantKey, Verdict] = {}
         self._faulty: dict[str, list[Variant]] = defaultdict(list)  # by kernel
@@ -49,7 +50,7 @@ class Archive:
 
     def records(self) -> list[Record]:
         """All that counts here."""
-        trials = [trial for each in self.trials.values() for trial in each.values()]
+        trials = [trial for workload in sorted(self.trials) for trial in self.trials[workload].values()]
         races = itertools.chain(*self.races.values())
         return [*itertools.chain(*self.climbs.values()), *trials, *races, *self.counters.values()]
 
@@ -88,7 +89,7 @@ class Archive:
 
     def verdict(self, kernel: str) -> Verdict:
         """Passed, if it is not fatally wrong and some config of it has passed a climb."""
-        verdicts = [each[-1].verdict for key, each in self.climbs.items() if key[0] == kernel and each]
+        verdicts = [climb.verdict for climb in self._last_climbs.get(kernel, {}).values()]
         admission = self.admission(kernel)
         otherwise = admission.verdict if admission else verdicts[-1] if verdicts else None
         passed = next((verdict for verdict in verdicts if verdict.status == "passed"), None)
@@ -140,6 +141,7 @@ class Archive:
     def _add_climb(self, climb: Climb) -> None:
         kernel, interface = climb.variant.kernel, climb.interface
         self.climbs[climb.variant.key].append(climb)
+        self._last_climbs[kernel][climb.variant.key] = climb
         if interface:
             self.describe(kernel, interface)
         if interface is None or (climb.variant.config == interface.default and _covers(climb.region, self._whole)):

@@ -13,10 +13,9 @@ from autoforge.records import Environment, Record
 from autoforge.sources import Imports
 from autoforge.store.codec import decode, decode_entry, decode_result
 from autoforge.store.drivers import Snapshot
-from autoforge.store.location import Location, locate
+from autoforge.store.location import Location as Location
+from autoforge.store.location import locate as locate
 from autoforge.store.opening import opened
-
-__all__ = ["History", "Location", "Stored", "StoredTask", "locate", "read_history", "read_journal", "read_tasks"]
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from autoforge.kernel import Kernel
 from autoforge.records import Counters, Environment, Race, Record, Trial
 from autoforge.store import tables
 from autoforge.store.codec import encode, kind_of
+from autoforge.store.gists import cell_of, slot_of
 from autoforge.task.model import Task
 
 
@@ -42,14 +43,15 @@ def kernel_rows(run: str, kernel: Kernel) -> list[Row]:
 def result_row(run: str, number: int, record: Record) -> Row:
     values: dict[str, Any] = {"run": run, "number": number, "created": time.time(), "kind": record.kind}
     if not isinstance(record, Race):
-        (kernel, config), verdict = record.variant.key, record.verdict
-        values |= {"kernel": kernel, "config": config, "status": verdict.status, "stage": verdict.stage}
+        verdict = record.verdict
+        values |= {"kernel": record.variant.kernel, "status": verdict.status, "stage": verdict.stage}
         values |= {"reason": json.dumps(verdict.reason) if verdict.reason else None}
     if isinstance(record, Trial | Race | Counters):
         values |= {"workload": record.workload}
     if isinstance(record, Trial):
         high = record.timing.high if record.timing else None
-        values |= {"trusted": record.trusted, "us": record.us, "high": high, "build": _build(record)}
+        values |= {"trusted": record.trusted, "us": record.us, "high": high}
+        values |= {"slot": slot_of(record), "cell": cell_of(record)}
     return Row(tables.results, values | {"record": encode(record)})
 
 
@@ -91,10 +93,3 @@ def share(connection: sa.Connection, table: sa.Table, values: dict[str, Any]) ->
 
 def _same_key(table: sa.Table, values: dict[str, Any]) -> list[sa.ColumnElement[bool]]:
     return [column == values[column.name] for column in table.primary_key]
-
-
-def _build(trial: Trial) -> str:
-    """The same only for trials that compete for one cell of the archive under one timer."""
-    heaviest_first = sorted(trial.launches, key=lambda launch: (-launch.shared, -launch.registers))
-    launches = (f"{each.loads} {each.matrix} {each.persistent:d} {each.occupancy}" for each in heaviest_first)
-    return ",".join([trial.timing.timer if trial.timing else "", *launches])

@@ -5,7 +5,7 @@ than the store's latest if that is later. So a row comes after all that its writ
 clocks say, and keeps its place in any store that it is merged into.
 """
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, ForeignKey, Integer, MetaData, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Double, ForeignKey, Index, Integer, MetaData, Table, Text
 
 metadata = MetaData()
 
@@ -64,7 +64,6 @@ results = Table(
     Column("kind", Text, nullable=False),
     # These repeat parts of the record, so that a reader can choose which records to decode.
     Column("kernel", Text, ForeignKey("kernels.id")),
-    Column("config", Text),
     Column("workload", Text),
     Column("trusted", Boolean),
     Column("status", Text),
@@ -72,8 +71,11 @@ results = Table(
     Column("reason", Text),
     Column("us", Double),
     Column("high", Double),
-    Column("build", Text),
+    Column("slot", Text),
+    Column("cell", Text),
     Column("record", Text, nullable=False),
+    Index("ix_results_gists", "run", "kind", "status", "stamp", "slot", "trusted", "cell", "us", "high"),
+    Index("ix_results_stamp", "stamp"),
 )
 journal = Table(  # apart from the results, so that reading those never passes over prompts
     "journal",

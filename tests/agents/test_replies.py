@@ -75,3 +75,19 @@ def test_any_reply_can_be_read(reply):
     assert len(replies.summary(reply)) <= replies.MAX_WORDS_LENGTH
     assert len(replies.guidance(reply) or "") <= replies.MAX_GUIDANCE_LENGTH
     assert all(each.change for each in replies.plan(reply)[0])
+
+
+LINES = st.lists(st.sampled_from(["", "A = 1", "    pass", "```", "    ````", "~~~", "# é"]), max_size=8)
+
+
+@given(LINES, st.text("abc .\n", max_size=20), st.text("abc .\n", max_size=20))
+def test_any_fenced_file_comes_back_as_it_was(lines, before, after):
+    file = "\n".join(["import triton", *lines, "def run(x): ...\n"])
+    assert replies.whole_file(f"{before}\n{fenced(file)}\n{after}") == file
+
+
+@given(LINES, LINES, LINES)
+def test_an_edit_changes_its_own_lines_and_no_others(above, new, below):
+    reply = "\n".join(["<<<<<<< SEARCH", "OLD = 1", "=======", *new, ">>>>>>> REPLACE"])
+    source, wanted = ("\n".join(["import triton", *above, *own, *below]) + "\n" for own in (["OLD = 1"], new))
+    assert replies.edited(reply, source) == wanted

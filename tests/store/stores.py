@@ -22,10 +22,10 @@ def writing(store, environment=H100, task=TASK, timeout=20):
     return contextlib.closing(Writer(store, "optimize", task, environment, timeout))
 
 
-def write(store, records, kernel=KERNEL, **setting):
+def write(store, records, kernels=(KERNEL,), **setting):
     with writing(store, **setting) as writer:
         for record in records:
-            writer.add(record, [kernel])
+            writer.add(record, kernels)
     return store
 
 

@@ -85,7 +85,7 @@ def test_a_longer_timeout_gives_a_hung_kernel_another_chance(store):
 
 def test_a_check_without_trust_does_not_hide_what_was_found_with_it(store):
     for trusted in (True, False):
-        write(store, RECORDS[:1], kernel=replace(KERNEL, trusted=trusted))
+        write(store, RECORDS[:1], kernels=[replace(KERNEL, trusted=trusted)])
     assert read_history(store, TASK.name).kernels[KERNEL.id].trusted
 
 
@@ -108,7 +108,7 @@ def test_a_journal_is_its_tasks_own_apart_from_lessons_and_how_they_did(store):
 
 def test_a_kernel_keeps_its_parents_when_it_is_checked_by_hand(store):
     for parents in [("mother", "father"), ()]:
-        write(store, RECORDS[:1], kernel=replace(KERNEL, parents=parents))
+        write(store, RECORDS[:1], kernels=[replace(KERNEL, parents=parents)])
     assert read_history(store, TASK.name).kernels[KERNEL.id].parents == ("mother", "father")
 
 

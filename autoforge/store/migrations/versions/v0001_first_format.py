@@ -44,7 +44,6 @@ def upgrade() -> None:
         sa.Column("created", sa.Double, nullable=False),
         _text("kind"),
         sa.Column("kernel", sa.Text, sa.ForeignKey("kernels.id")),
-        sa.Column("config", sa.Text),
         sa.Column("workload", sa.Text),
         sa.Column("trusted", sa.Boolean),
         sa.Column("status", sa.Text),
@@ -52,7 +51,8 @@ def upgrade() -> None:
         sa.Column("reason", sa.Text),
         sa.Column("us", sa.Double),
         sa.Column("high", sa.Double),
-        sa.Column("build", sa.Text),
+        sa.Column("slot", sa.Text),
+        sa.Column("cell", sa.Text),
         _text("record"),
         sa.PrimaryKeyConstraint("run", "number"),
     )
@@ -67,6 +67,9 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("run", "number"),
     )
     op.create_index("ix_runs_task", "runs", ["task"])
+    op.create_index("ix_results_stamp", "results", ["stamp"])
+    gist = ["run", "kind", "status", "stamp", "slot", "trusted", "cell", "us", "high"]
+    op.create_index("ix_results_gists", "results", gist)
 
 
 def _text(name: str, *constraints: sa.ForeignKey) -> sa.Column[str]:
