@@ -140,9 +140,13 @@ def resume(store: str, began: float) -> None:
     from autoforge.store.writer import Writer
 
     add, moments = Writer.add, list[tuple[float, float]]()
+    writing = [0.0, 0.0]
 
     def watched(writer: Writer, record: Record, kernels: list[Kernel]) -> None:
+        wall, cpu = time.time(), time.thread_time()
         add(writer, record, kernels)
+        if moments:
+            writing[:] = writing[0] + time.time() - wall, writing[1] + time.thread_time() - cpu
         moments.extend([(time.time(), time.process_time())] * isinstance(record, Trial))
         if len(moments) > NEW_EVALUATIONS:
             raise Finished
@@ -155,7 +159,7 @@ def resume(store: str, began: float) -> None:
     ):
         main()
     (first, first_cpu), (last, last_cpu) = moments[0], moments[-1]
-    each = [1000 * seconds / NEW_EVALUATIONS for seconds in (last - first, last_cpu - first_cpu)]
+    each = [1000 * seconds / NEW_EVALUATIONS for seconds in (last - first, last_cpu - first_cpu, *writing)]
     print(json.dumps([first - began, first_cpu, *each, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000]))
 
 
@@ -176,8 +180,9 @@ def _measure(store: str, size: int) -> list[str]:
     shows = [_show(store, *words) for words in ([], [TASK.name], [TASK.name, "--json"])]
     code = "import sys; from benchmarks.store import resume; resume(sys.argv[1], float(sys.argv[2]))"
     said = subprocess.check_output([sys.executable, "-c", code, store, str(time.time())])
-    resumed, resumed_cpu, each, each_cpu, memory = json.loads(said)
-    return [f"{size:,}", *shows, f"{resumed:.2f} ({resumed_cpu:.2f})", f"{each:.1f} ({each_cpu:.1f})", f"{memory:.0f}"]
+    *times, memory = json.loads(said)
+    pairs = [f"{wall:.1f} ({cpu:.1f})" for wall, cpu in zip(times[::2], times[1::2], strict=True)]
+    return [f"{size:,}", *shows, *pairs, f"{memory:.0f}"]
 
 
 def main() -> None:
@@ -189,7 +194,8 @@ def main() -> None:
         table = [_measure(arguments.store or str(Path(scratch, "store.db")), size) for size in sorted(arguments.sizes)]
     print("Wall time, and in brackets CPU time.\n")
     shows = ["`show`, s", "`show TASK`, s", "`show TASK --json`, s"]
-    print_table(["Stored", *shows, "To the first new trial, s", "Each new evaluation, ms", "Driver's peak MB"], table)
+    runs = ["To the first new trial, s", "Each new evaluation, ms", "Of that, storing it", "Driver's peak MB"]
+    print_table(["Stored", *shows, *runs], table)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,8 @@ HINTS_OF_A_KIND = 4
 
 class _Source(NamedTuple):
     definition: str
-    environment: Environment
+    environment: str
+    device: str
     kernel: str
 
 
@@ -78,15 +79,15 @@ def hints(history: History, task: Task, environment: Environment) -> dict[str, l
     timed: dict[tuple[str, _Source], list[tuple[float, Config]]] = defaultdict(list)
     for stored in history.results:
         if isinstance(trial := stored.record, Trial) and trial.timing:
-            source = _Source(stored.definition, stored.environment, trial.variant.kernel)
+            source = _Source(stored.definition, stored.environment.key, stored.environment.device, trial.variant.kernel)
             timed[trial.workload, source].append((trial.timing.us, trial.variant.config))
     leaders = {key: [config for _, config in sorted(each, key=lambda pair: pair[0])] for key, each in timed.items()}
     latest_first = list(reversed(leaders))
 
     def for_workload(key: str) -> list[Config]:
         here = [each for each in latest_first if each[0] == key]
-        outdated = [(key, s) for _, s in here if (s.definition, s.environment.key) != (task.key, environment.key)]
-        own = [each for each in outdated or here if each[1].environment.device == environment.device]
+        outdated = [(key, s) for _, s in here if (s.definition, s.environment) != (task.key, environment.key)]
+        own = [each for each in outdated or here if each[1].device == environment.device]
         elsewhere = [each for each in latest_first if each[0] != key]
         configs = [
             *(leaders[own[0]][:HINTS_OF_A_KIND] if own else ()),
@@ -99,7 +100,7 @@ def hints(history: History, task: Task, environment: Environment) -> dict[str, l
 
 def why_none_count(history: History, task: Task, environment: Environment, kernels: Iterable[Kernel]) -> str | None:
     """Why a run starts afresh although the store holds timings of the task."""
-    timed = [stored for stored in history.results if isinstance(stored.record, Trial) and stored.record.timing]
+    timed = (each for each in reversed(history.results) if isinstance(each.record, Trial) and each.record.timing)
     ids = {kernel.id for kernel in kernels}
 
     def differences(stored: Stored) -> list[str]:
@@ -114,5 +115,9 @@ def why_none_count(history: History, task: Task, environment: Environment, kerne
         }
         return [cause for cause, holds in found.items() if holds]
 
-    causes = min(map(differences, reversed(timed)), key=len, default=[])
+    causes: list[str] = []
+    for found in map(differences, timed):
+        if not found:
+            return None
+        causes = min(causes or found, found, key=len)
     return f"The stored timings serve only as hints, since {' and '.join(causes)}." if causes else None

@@ -24,15 +24,14 @@ class Skim:
         self.archive = archive = Archive(
             task, kernels, counting(outline.history, task, environment) if environment else []
         )
-        # By slot, as the archive keeps them.
-        self._latest = {gist[2]: gist for gist in self._counting(environment)} if environment else {}
-        self._variants = {slot[VARIANT] for slot in self._latest}
-        self._fatal = {kernel for kernel in archive.kernels if archive.fatal_fault(kernel)}
-        self._named = {variant_code(v.key) for record in archive.records() for v, _ in judged(record)}
-        self._named |= {variant_code(variant.key) for variant in self._defaults()}
-        self._unsound = {variant_code(v.key) for r in archive.records() for v, _ in judged(r) if archive.fault(v)}
+        self._latest = self._counting(environment) if environment else {}
+        self._variants: set[str] = set()
         self._rejected: dict[Cause, set[str]] = defaultdict(set)
-        self._examples = self._group_failures()
+        self._fatal = {kernel for kernel in archive.kernels if archive.fatal_fault(kernel)}
+        self._unsound = set(map(variant_code, archive.faults))
+        raced = (e.variant for races in archive.races.values() for race in races for e in race.entrants)
+        named = {*archive.climbs, *(variant.key for variant in (*raced, *self._defaults()))}
+        self._named = set(map(variant_code, named))  # whose trials are looked up
         self._load()
         while self._needs_more():
             self._load()
@@ -52,35 +51,28 @@ class Skim:
                     others.get(cause_of(verdict), set()).discard(variant_code(variant.key))
         return failures_of(records, {cause: len(variants) for cause, variants in others.items()})
 
-    def _counting(self, environment: Environment) -> Iterator[Gist]:
-        outline, archive = self._outline, self.archive
-        counts = counts_on(outline.history, archive.task, environment)
-        passes_count = {run for run, setting in outline.settings.items() if counts(setting, [], True)}
-        trust = {key: kernel.trusted for key, kernel in archive.kernels.items()}
+    def _counting(self, environment: Environment) -> dict[str, Gist]:
+        """By slot, as the archive keeps them."""
+        outline, kernels = self._outline, self.archive.kernels
+        counts = counts_on(outline.history, self.archive.task, environment)
+        runs = {run for run, setting in outline.settings.items() if counts(setting, [], True)}
+        counts_in = functools.cache(lambda run, verdict: counts(outline.settings[run], [verdict], True))
+        trusted = {key for key, kernel in kernels.items() if kernel.trusted}
+        latest = {}
         for gist in outline.gists:
-            if (is_trusted := trust.get(gist[2][KERNEL])) is None:
-                continue
-            if gist[4]:
-                if gist[1] in passes_count and (is_trusted or not gist[3]):
-                    yield gist
-            elif is_trusted == gist[3] and counts(outline.settings[gist[1]], [outline.verdicts[gist[:2]]], True):
-                yield gist
+            stamp, run, slot, had_trust, cell, _, _ = gist
+            if cell:
+                if run in runs and (not had_trust or slot[KERNEL] in trusted):
+                    latest[slot] = gist
+            elif had_trust == (slot[KERNEL] in trusted) and counts_in(run, outline.verdicts[stamp, run]):
+                latest[slot] = gist
+        if outline.history.kernels.keys() <= kernels.keys():
+            return latest
+        return {slot: gist for slot, gist in latest.items() if slot[KERNEL] in kernels}
 
     def _defaults(self) -> Iterator[Variant]:
         for kernel, interface in self.archive.interfaces.items():
             yield from (Variant(kernel, interface.default | listed) for listed in ({}, *interface.listed))
-
-    def _group_failures(self) -> set[str]:
-        """Gives the slot of the first of each cause at each workload."""
-        firsts: dict[object, str] = {}
-        cause_for = functools.cache(cause_of)
-        for slot, gist in self._latest.items():
-            if gist[4] is None:
-                cause = cause_for(verdict := self._outline.verdicts[gist[:2]])
-                firsts.setdefault((slot[WORKLOAD], verdict.status, cause), slot)
-                if verdict.status == "rejected":
-                    self._rejected[cause].add(slot[VARIANT])
-        return set(firsts.values())
 
     def _load(self) -> None:
         self.archive.trials.clear()
@@ -90,15 +82,27 @@ class Skim:
             self.archive.trials[trial.workload][trial.variant.key] = trial
 
     def _chosen(self) -> Iterator[Gist]:
+        """One pass, which also counts the variants and groups the failures."""
         records: dict[str, tuple[float, float]] = {}  # by cell: the least time, and the least top of an interval
-        for slot, gist in self._latest.items():
-            _, _, _, _, cell, us, high = gist
-            best = records.get(cell) if cell else None
-            is_record = cell and (best is None or (us is not None and (us < best[0] or high < best[1])))
-            if cell and is_record and slot[VARIANT] not in self._unsound and slot[KERNEL] not in self._fatal:
+        causes: set[object] = set()
+        named, tried, cause_for = self._named, self._variants.add, functools.cache(cause_of)
+        for gist in self._latest.values():
+            stamp, run, slot, _, cell, us, high = gist
+            tried(variant := slot[VARIANT])
+            if cell is None:
+                cause = cause_for(verdict := self._outline.verdicts[stamp, run])
+                if verdict.status == "rejected":
+                    self._rejected[cause].add(variant)
+                if (kind := (slot[WORKLOAD], verdict.status, cause)) not in causes or variant in named:
+                    causes.add(kind)
+                    yield gist
+                continue
+            best = records.get(cell)
+            is_record = best is None or (us is not None and (us < best[0] or high < best[1]))
+            if is_record and variant not in self._unsound and slot[KERNEL] not in self._fatal:
                 records[cell] = (min(us, best[0]), min(high, best[1])) if best else (us, high)
                 yield gist
-            elif slot[VARIANT] in self._named or (cell is None and slot in self._examples):
+            elif variant in named:
                 yield gist
 
     def _needs_more(self) -> bool:

@@ -19,7 +19,7 @@ Cause = tuple[str | None, str]
 
 def result_of(standings: Standings, workload: Workload, winner: Standing | None, reason: str | None = None) -> Result:
     archive, task = standings.archive, standings.archive.task
-    leader = next(iter(archive.leaders(workload)), None)
+    leader = archive.leader(workload)
     result = Result(task.name, workload.written, workload.size.phase, workload.label)
     result = replace(result, leader_us=leader.us if leader else None)
     result = _with_peers(result, standings.peers(workload, winner.race if winner else None))

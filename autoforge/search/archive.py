@@ -25,9 +25,10 @@ class Archive:
         self.climbs: dict[VariantKey, list[Climb]] = defaultdict(list)
         self.counters: dict[tuple[VariantKey, str], Counters] = {}
         self._defaults: dict[str, Variant] = {}
+        self._trials_by_kernel: dict[tuple[str, str], dict[VariantKey, Trial]] = defaultdict(dict)  # and workload
         self._last_climbs: dict[str, dict[VariantKey, Climb]] = defaultdict(dict)  # by kernel
         self._admissions: dict[str, Climb] = {}
-        self._faults: dict[VariantKey, Verdict] = {}
+        self.faults: dict[VariantKey, Verdict] = {}
         self._faulty: dict[str, list[Variant]] = defaultdict(list)  # by kernel
         self._unsafe: dict[str, dict[str, tuple[Any, Verdict]]] = {}  # by kernel, until it is next needed anew
         self._whole = task.region()
@@ -44,7 +45,8 @@ class Archive:
         elif self._counts(record):
             self._note(record.variant, record.verdict)
             if isinstance(record, Trial):
-                self.trials[record.workload][record.variant.key] = record
+                self.trials[record.workload][key := record.variant.key] = record
+                self._trials_by_kernel[key[0], record.workload][key] = record
             else:
                 self._add_climb(record)
 
@@ -67,13 +69,13 @@ class Archive:
         self._unsafe.pop(kernel, None)
 
     def fault(self, variant: Variant) -> Verdict | None:
-        return self._faults.get(variant.key)
+        return self.faults.get(variant.key)
 
     def unsafe_keys(self, kernel: str) -> dict[str, tuple[Any, Verdict]]:
         """The launch keys that made it wrong when they alone were changed, each with the value and the verdict."""
         if kernel not in self._unsafe and (interface := self.interfaces.get(kernel)):
             self._unsafe[kernel] = {
-                key: (value, self._faults[variant.key])
+                key: (value, self.faults[variant.key])
                 for variant in reversed(self._faulty[kernel])
                 for key, value in interface.unlisted(variant.config).items()
                 if variant.config == interface.default | {key: value}
@@ -85,7 +87,7 @@ class Archive:
         default, admission = self.default(kernel), self.admission(kernel)
         if admission and admission.interface is None:
             return admission.verdict
-        return self._faults.get(default.key) if default else None
+        return self.faults.get(default.key) if default else None
 
     def verdict(self, kernel: str) -> Verdict:
         """Passed, if it is not fatally wrong and some config of it has passed a climb."""
@@ -101,7 +103,7 @@ class Archive:
 
     def is_sound(self, variant: Variant) -> bool:
         """Whether nothing known speaks against it."""
-        if variant.kernel not in self.kernels or variant.key in self._faults or self.fatal_fault(variant.kernel):
+        if variant.kernel not in self.kernels or variant.key in self.faults or self.fatal_fault(variant.kernel):
             return False
         unsafe = self.unsafe_keys(variant.kernel)
         return not unsafe or unsafe.keys().isdisjoint(self.interfaces[variant.kernel].unlisted(variant.config))
@@ -109,10 +111,20 @@ class Archive:
     def leaders(self, workload: Workload) -> list[Trial]:
         """The trials that passed, fastest first. With no timings, default configs come first."""
         passed = [trial for trial in self.trials[workload.key].values() if trial.verdict.status == "passed"]
-        sound = [trial for trial in passed if self.is_sound(trial.variant)]
-        return sorted(
-            sound, key=lambda t: (t.timing.us if t.timing else math.inf, t.variant != self.default(t.variant.kernel))
-        )
+        return sorted((trial for trial in passed if self.is_sound(trial.variant)), key=self._rank)
+
+    def leader(self, workload: Workload) -> Trial | None:
+        """The first of the leaders, without the cost of judging and sorting the rest."""
+        best, bar = None, math.inf
+        for trial in self.trials[workload.key].values():
+            if (trial.timing.us if trial.timing else math.inf) > bar or trial.verdict.status != "passed":
+                continue
+            if self.is_sound(trial.variant) and (best is None or self._rank(trial) < self._rank(best)):
+                best, bar = trial, self._rank(trial)[0]
+        return best
+
+    def trials_of(self, kernel: str, workload: Workload) -> Iterable[Trial]:
+        return self._trials_by_kernel.get((kernel, workload.key), {}).values()
 
     def cells(self, workload: Workload) -> dict[Behaviour, Trial]:
         """Each cell's holder, which a later trial replaces only by a win beyond the noise."""
@@ -124,6 +136,9 @@ class Archive:
                     cells[behaviour] = trial
         return cells
 
+    def _rank(self, trial: Trial) -> tuple[float, bool]:
+        return trial.timing.us if trial.timing else math.inf, trial.variant != self.default(trial.variant.kernel)
+
     def _counts(self, record: Climb | Trial) -> bool:
         """Trust changes what is allowed, so only a pass without trust holds with it too."""
         kernel = self.kernels.get(record.variant.kernel)
@@ -134,7 +149,7 @@ class Archive:
     def _note(self, variant: Variant, verdict: Verdict) -> None:
         # Failing to compile at one size says nothing about the others.
         if verdict.status == "rejected" and verdict.stage != "compile":
-            self._faults.setdefault(variant.key, verdict)
+            self.faults.setdefault(variant.key, verdict)
             self._faulty[variant.kernel].append(variant)
             self._unsafe.pop(variant.kernel, None)
 

@@ -1,5 +1,6 @@
 """The search of one kernel's configs: what is known to be worth a try comes first, and then the planner's choices."""
 
+import math
 import random
 from collections.abc import Mapping, Sequence
 
@@ -15,6 +16,8 @@ from autoforge.task.model import Workload
 
 MAX_LISTED = 48  # of the configs in `@triton.autotune` lists, which are tried before any others
 MANY_SPILLS = 64
+
+_Finding = tuple[Variant, int, list[Trial], bool]  # a variant, a group, its trials there, and whether it is sound
 
 
 class Explorer:
@@ -42,7 +45,8 @@ class Explorer:
 
     def essential(self) -> Candidate | None:
         """The default config, wherever it has not been tried."""
-        groups = self._lacking(self._space.default, self._all)
+        groups = [] if self._default_is_tried else self._lacking(self._space.default, self._all)
+        self._default_is_tried = not groups and not self._pending
         return self._candidate(self._space.default, groups, essential=True) if groups else None
 
     def optional(self) -> Candidate | None:
@@ -58,6 +62,7 @@ class Explorer:
                 return self._candidate(config, list(dict.fromkeys(groups + self._lacking(config, self._all))))
         if self._safety.interface.listed and not self._owns_are_tried and (candidate := self._own()):
             return candidate
+        self._catch_up()
         while not self._planner.has_converged() and (choice := self._planner.choose()):
             point, chosen = choice
             if groups := self._lacking(config := self._space.config(point), chosen):
@@ -81,7 +86,7 @@ class Explorer:
                 self._plan_afresh()
 
     def best_times(self) -> list[float]:
-        return [goal.best_us for goal in self._planner.goals]
+        return self._best_times
 
     def _own(self) -> Candidate | None:
         """Where several kernels autotune, the user has the best of every list at once."""
@@ -95,30 +100,45 @@ class Explorer:
 
     def _plan_afresh(self) -> None:
         """From the archive, in the space that is now known to be safe."""
-        self._space = Space(self._safety.interface)
+        self._space, self._default_is_tried = Space(self._safety.interface), False
         weights = [sum(workload.weight for workload in group) for group in self._groups]
         self._planner = Planner(self._space, weights, self._random, self._cores)
+        self._best_times, self._unplanned = [math.inf] * len(self._groups), list[_Finding]()
         for group, workloads in enumerate(self._groups):
-            for trial in self._archive.trials[workloads[0].key].values():
-                if trial.variant.kernel == self.kernel.id:
-                    self._learn(trial.variant, group)
+            for trial in self._archive.trials_of(self.kernel.id, workloads[0]):
+                self._learn(trial.variant, group)
 
     def _learn(self, variant: Variant, group: int) -> None:
         workloads = self._groups[group]
         trials = [trial for w in workloads if (trial := self._archive.trials[w.key].get(variant.key))]
         if len(trials) < len(workloads):
             return
-        point, is_sound = self._space.point(variant.config), self._archive.is_sound(variant)
+        is_sound = self._archive.is_sound(variant)
         self.tried.add(variant.key)
-        self._planner.goals[group].is_served &= all(t.verdict.reason not in (NOT_SERVED, NO_BACKWARD) for t in trials)
-        self.has_passed |= is_sound and any(trial.verdict.status == "passed" for trial in trials)
-        if self._space.config(point) == variant.config:
-            self._planner.goals[group].tried.add(point)
-        elif self._space.adopt(variant.config) != variant.config:
-            return
-        us = mean_time([trial.us for trial in trials], workloads) if is_sound else None
-        works = is_sound and all(map(_works, trials))
-        self._planner.learn(group, point, us, works, max(trial.compile_seconds for trial in trials))
+        for trial in trials:
+            self._planner.goals[group].is_served &= trial.verdict.reason not in (NOT_SERVED, NO_BACKWARD)
+            self.has_passed |= is_sound and trial.verdict.status == "passed"
+        self._unplanned.append((variant, group, trials, is_sound))
+        # A mean is no less than its least part, so most need no mean.
+        if is_sound and any(trial.timing and trial.timing.us < self._best_times[group] for trial in trials):
+            us = mean_time([trial.us for trial in trials], workloads)
+            if us is not None and us < self._best_times[group] and self._is_in_space(variant.config):
+                self._best_times[group] = us
+
+    def _catch_up(self) -> None:
+        """Only once the planner is needed, which for most of a large store's kernels is never."""
+        for variant, group, trials, is_sound in self._unplanned:
+            if self._space.config(point := self._space.point(variant.config)) == variant.config:
+                self._planner.goals[group].tried.add(point)
+            elif not self._is_in_space(variant.config):
+                continue
+            us = mean_time([trial.us for trial in trials], self._groups[group]) if is_sound else None
+            works = is_sound and all(map(_works, trials))
+            self._planner.learn(group, point, us, works, max(trial.compile_seconds for trial in trials))
+        self._unplanned.clear()
+
+    def _is_in_space(self, config: Config) -> bool:
+        return config in (self._space.config(self._space.point(config)), self._space.adopt(config))
 
     def _known_configs(self, hints: Mapping[str, Sequence[Config]]) -> list[tuple[Config, list[int]]]:
         """Every group's best hint comes before any group's second."""

@@ -36,6 +36,9 @@ class Tuner:
         self._random, self._threads, self._cores = random.Random(seed), ThreadpoolController(), cores
         self._explorers: dict[str, Explorer] = {}
         self._asked: dict[int, Explorer] = {}
+        self._fastest: list[float] = []
+        self._promises: dict[Explorer, float] = {}  # each until it has a turn, or `_fastest` changes
+        self._known_codes: dict[str, list[str]] = {}  # by kernel, in the explorers' order
 
     def ask(self) -> Candidate | None:
         explorers = [self._explorer(kernel) for kernel in self._archive.kernels.values() if self._is_tunable(kernel)]
@@ -43,7 +46,10 @@ class Tuner:
             if candidate := explorer.essential():
                 return self._hand_out(candidate, explorer)
         fastest = [min(times) for times in zip(*(explorer.best_times() for explorer in explorers), strict=True)]
-        promises = {explorer: promise for explorer in explorers if (promise := self._promise(explorer, fastest))}
+        if fastest != self._fastest:
+            self._fastest, self._promises = fastest, {}
+        self._promises |= {each: self._promise(each, fastest) for each in explorers if each not in self._promises}
+        promises = {explorer: promise for explorer in explorers if (promise := self._promises[explorer])}
         with self._threads.limit(limits=1):  # the matrices are small, and every core is compiling
             while promises:
                 (explorer,) = self._random.choices(list(promises), list(promises.values()))
@@ -53,10 +59,14 @@ class Tuner:
         return None
 
     def tell(self, candidate: int, records: Sequence[Record]) -> None:
-        self._asked.pop(candidate).hear(candidate)
+        (explorer := self._asked.pop(candidate)).hear(candidate)
+        self._promises.pop(explorer, None)
+        if self._codes(explorer.kernel.id) != self._known_codes[explorer.kernel.id]:  # others may be its twins now
+            self._known_codes[explorer.kernel.id], self._promises = self._codes(explorer.kernel.id), {}
 
     def _hand_out(self, candidate: Candidate, explorer: Explorer) -> Candidate:
         self._asked[candidate.id] = explorer
+        self._promises.pop(explorer, None)
         return candidate
 
     def _is_tunable(self, kernel: Kernel) -> bool:
@@ -69,6 +79,7 @@ class Tuner:
         if kernel.id not in self._explorers:
             hints = {w.key: [*self._inherited(kernel, w), *self._hints.get(w.key, ())] for w in self._workloads}
             self._explorers[kernel.id] = Explorer(self._archive, kernel, self._groups, hints, self._random, self._cores)
+            self._known_codes[kernel.id] = self._codes(kernel.id)
         return self._explorers[kernel.id]
 
     def _inherited(self, kernel: Kernel, workload: Workload) -> list[Config]:
@@ -92,10 +103,9 @@ class Tuner:
 
     def _is_a_twin(self, kernel: Kernel) -> bool:
         """Whether an earlier kernel has the same space, and compiles to the same code at its default config."""
-        own, earlier = self._codes(kernel.id), list(self._explorers)
-        spaces = {key: self._archive.interfaces[key].space for key in earlier[: earlier.index(kernel.id) + 1]}
-        rivals = (key for key, space in spaces.items() if key != kernel.id and space == spaces[kernel.id])
-        return any(own) and any(self._codes(key) == own for key in rivals)
+        own, interfaces = self._known_codes[kernel.id], self._archive.interfaces
+        alike = (key for key, codes in self._known_codes.items() if codes == own)
+        return any(own) and next(k for k in alike if interfaces[k].space == interfaces[kernel.id].space) != kernel.id
 
     def _codes(self, kernel: str) -> list[str]:
         default = self._archive.default(kernel)

@@ -22,6 +22,7 @@ A plain tuple, since building anything else for each would double the cost."""
 KERNEL, VARIANT, WORKLOAD = slice(12), slice(24), slice(24, None)  # the parts of a slot
 
 
+@functools.lru_cache(4096)
 def variant_code(key: tuple[str, str]) -> str:
     return key[0] + digest(key[1])
 

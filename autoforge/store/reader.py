@@ -108,6 +108,9 @@ def without_collecting() -> Iterator[None]:
     try:
         yield
     finally:
+        if not gc.get_freeze_count():  # this makes them old at once, with no search
+            gc.freeze()
+            gc.unfreeze()
         if was_enabled:
             gc.enable()
 

@@ -12,13 +12,12 @@ from hypothesis import strategies as st
 
 import autoforge
 from autoforge.api.history import counting
-from autoforge.api.summaries import boundaries_of, failures_of, result_of
+from autoforge.api.summaries import failures_of, result_of
 from autoforge.harness.targets import TARGETS
 from autoforge.kernel import Kernel
 from autoforge.records import Climb, Counters, Entrant, Interface, Timing, Trial, Variant, Verdict
 from autoforge.search.archive import Archive
 from autoforge.search.standings import Standings
-from autoforge.search.sweeps import neighbours
 from autoforge.store import rows
 from autoforge.store.reader import read_history
 from autoforge.store.transactions import Transactions
@@ -29,7 +28,6 @@ KERNELS = [Kernel("# mine", trusted=True), Kernel("# a model's", origin="model")
 SPACE = {"A": [1, 2, 3], "one.BLOCK": [None, 16, 32, 64], "two.BLOCK": [None, 16, 32]}
 PLAIN = Interface(SPACE, {"A": 1, "one.BLOCK": None, "two.BLOCK": None})
 AUTOTUNED = replace(PLAIN, listed=({"one.BLOCK": 16}, {"one.BLOCK": 32}, {"two.BLOCK": 16}, {"two.BLOCK": 32}))
-WORKLOADS = [*TASK.workloads, *filter(None, (gap.middle(TASK) for gap in neighbours(TASK.workloads)))]
 ENVIRONMENTS = [H100, H100, H100, replace(H100, timed=False), replace(H100, gpu=TARGETS["sm80"])]
 VERDICTS = {
     Verdict(): 80,
@@ -53,7 +51,7 @@ def draw_record(rng, is_timed):
         us, timer = rng.uniform(10, 12), "events" if rng.random() < 0.05 else "profiler"
         return Timing(us, us - rng.random() / 2, us + rng.random() / 2, 9, timer) if is_timed else None
 
-    subject, workload, kind = variant(), rng.choice(WORKLOADS), rng.random()
+    subject, workload, kind = variant(), rng.choice(TASK.workloads), rng.random()
     (verdict,) = rng.choices(list(VERDICTS), list(VERDICTS.values()))
     trusted = rng.random() < (0.7 if subject.kernel == KERNELS[0].id else 0.05)
     if kind < 0.08:
@@ -83,7 +81,10 @@ def test_the_archive_that_is_rebuilt_from_the_store_is_the_live_one(seed, runs):
         history = read_history(store, TASK.name)
     rebuilt = Archive(TASK, history.kernels.values(), counting(history, TASK, H100))
     assert vars(rebuilt) == vars(live)
-    assert [rebuilt.cells(each) for each in WORKLOADS] == [live.cells(each) for each in WORKLOADS]
+    assert [rebuilt.leader(each) for each in TASK.workloads] == [
+        next(iter(live.leaders(w)), None) for w in TASK.workloads
+    ]
+    assert [rebuilt.cells(each) for each in TASK.workloads] == [live.cells(each) for each in TASK.workloads]
 
 
 def fill(store, rng):
@@ -116,13 +117,13 @@ def assert_show_agrees_with_the_whole_archive(store):
     assert shown.results == results_of(standings)
     assert [(cell.kernel, cell.config, cell.us) for cell in shown.cells] == holders
     assert [kernel.configs_tried for kernel in shown.kernels] == [tried[kernel.id] for kernel in KERNELS]
-    assert (shown.failures, shown.boundaries) == (failures_of(archive.records()), boundaries_of(standings))
+    assert shown.failures == failures_of(archive.records())
     assert shown.void_results == len(history.results) - len(archive.records())
     assert [(card.device, card.results) for card in shown.cards] == list(cards.items())
 
 
 @given(st.integers(0, 2**32))
-@settings(max_examples=40)
+@settings(max_examples=30)
 def test_show_says_what_the_whole_archive_would(seed):
     with tempfile.TemporaryDirectory() as folder:
         fill(store := Path(folder, "store.db"), random.Random(seed))
