@@ -52,14 +52,15 @@ def counts_on(
     history: History, task: Task, environment: Environment, timeout: float = 0.0
 ) -> Callable[[Setting, Sequence[Verdict], bool], bool]:
     """Whether a record counts here, by its run's setting, its verdicts and whether it is a trial."""
-    longest = max([timeout, *(stored.timeout for stored in history.results if stored.definition == task.key)])
+    own = (stored for stored in history.results if stored.definition == task.key)
+    longest = max([timeout, *(stored.timeout for stored in own if stored.environment.key == environment.key)])
 
     def counts(setting: Setting, verdicts: Sequence[Verdict], is_trial: bool) -> bool:
         definition, theirs, allowed = setting
         if definition != task.key:
             return False
         # A kernel that timed out gets another chance once a run allows it longer.
-        if allowed != longest and any(TIMED_OUT in (verdict.reason or "") for verdict in verdicts):
+        if allowed < longest and any(TIMED_OUT in (verdict.reason or "") for verdict in verdicts):
             return False
         if theirs.key == environment.key:
             return True

@@ -19,10 +19,11 @@ from autoforge.store.reader import locate, read_history, read_journal
 from tests.search.world import TASK, World, climb, race, trial
 
 INTERFACE = Interface({"A": [1, 2, 4]}, {"A": 1})
+OFF = "8 values are off in the tail"
 
 
 def source(us, **facts):
-    """`us` is its time at A=4. Other facts are `wrong`, which is "anywhere" or "gpu", and `loads`."""
+    """`us` is its time at A=4. Other facts are `wrong`, which is "anywhere" or "gpu", its `reason`, and `loads`."""
     lines = "".join(f"{name} = {value!r}\n" for name, value in {"us": us, **facts}.items())
     return f"import triton\n\n{lines}\n\ndef run(x, weight, eps, *, A=1): ...\n"
 
@@ -36,16 +37,18 @@ def answer(text, change="something"):
 
 
 def fact(kernel, name, otherwise=None):
-    found = re.search(rf"^{name} = '?([\w.]+)", kernel.source, re.MULTILINE)
+    found = re.search(rf"^{name} = '?([\w. ]+)", kernel.source, re.MULTILINE)
     return found[1] if found else otherwise
 
 
 class Machine(World):
-    """It stands in for the harness's class as well as its instances."""
+    """It stands in for a harness, for a roster with one card, and for the functions that open those."""
+
+    width, is_starting, groups = 6, False, ()
 
     def __init__(self):
         super().__init__(0)
-        self.has_gpu, self.starts = True, 0
+        self.has_gpu, self.starts, self.notes = True, 0, {}
 
     def __call__(self, task, options):
         self.starts += 1
@@ -57,6 +60,9 @@ class Machine(World):
     def __exit__(self, *_):
         self._queue.clear()
         self._answers.clear()
+
+    def first_group(self, timeout):
+        return self
 
     def ready(self, timeout):
         return Ready(Environment(target_named("sm90"), self.has_gpu, "2.11.0", "3.6.0"), cores=2)
@@ -76,7 +82,7 @@ class Machine(World):
         kernel, subject = job.kernel, Variant(job.kernel.id, INTERFACE.default | job.config)
         if isinstance(job, ClimbJob):
             is_wrong = fact(kernel, "wrong") in ("anywhere", "gpu" if self.has_gpu else "")
-            verdict = Verdict("rejected", "shapes", "8 values are off in the tail") if is_wrong else Verdict()
+            verdict = Verdict("rejected", "shapes", fact(kernel, "reason", OFF)) if is_wrong else Verdict()
             return [replace(climb(subject, verdict, job.region), interface=INTERFACE)]
         us, loads = self._us(kernel, subject.config), fact(kernel, "loads", "plain")
         trials = [replace(trial(subject, us, each, loads=loads), code=digest([us, loads])) for each in job.workloads]

@@ -73,6 +73,12 @@ def test_mistakes_are_explained_without_the_password(project, server):
         assert TELLTALE not in done.stdout + done.stderr
 
 
+def test_a_remedy_names_the_store_without_the_password(project, server):
+    done = project.run("export", ".", "--name", "ours", "--out", "dist", "--store", url := server.new_store())
+    assert f"--store '{locate(url)}'" in done.stdout + done.stderr
+    assert TELLTALE not in done.stdout + done.stderr
+
+
 def test_a_run_on_a_server_shows_its_password_to_nobody(project, server):
     url, seen = server.new_store(), project.folder / "seen"
     spy = f"import os\nwith open({str(seen)!r}, 'a') as file:\n    print(dict(os.environ), file=file)"
