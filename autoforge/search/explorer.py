@@ -38,7 +38,7 @@ class Explorer:
         self._pending: dict[int, tuple[Variant, list[int]]] = {}
         self._busy: set[tuple[VariantKey, int]] = set()
         self.tried: set[VariantKey] = set()
-        self.has_passed = self._owns_are_tried = False
+        self.has_passed = self._owns_are_tried = self._default_is_tried = False
         self._safety = safety_of(archive, kernel.id)
         self._plan_afresh()
         self._firsts = self._known_configs(hints)

@@ -21,6 +21,7 @@ from autoforge.store.location import locate
 from autoforge.store.opening import require_whole
 from autoforge.store.reader import read_history, read_journal
 from tests.search.world import KERNEL, TASK, trial, variant
+from tests.store.postgres import PASSWORD
 from tests.store.stores import RECORDS, dump, execute, records_in, start_python, write, writing
 
 REQUEST, REPLY = Request("1", "openai/m", Brief("draft")), Reply("1", "paid for", usd=0.25)
@@ -173,6 +174,16 @@ def test_a_read_only_store_is_shown_and_refused_before_any_work(project, address
     for words in (["optimize", "."], ["merge", write(project.folder / "other.db", RECORDS)]):
         assert f"{store} can't be written" in project.json(*words, *flags, status=2, **options)["error"]
     assert dump(store) == before
+
+
+def test_a_user_who_may_only_select_is_shown_the_store_and_refused_a_run(server):
+    store = write(locate(url := server.new_store()), RECORDS)
+    schema, url = url.rpartition("%3D")[2], url.replace("//team:", "//guest:")
+    grants = (f"GRANT {what} {schema} TO guest" for what in ("USAGE ON SCHEMA", "SELECT ON ALL TABLES IN SCHEMA"))
+    execute(store, f"CREATE USER guest PASSWORD '{PASSWORD}'", *grants)
+    assert autoforge.show(TASK.name, store=url).results[0].us == 20
+    with pytest.raises(UsageError, match="read-only for this user"):
+        autoforge.optimize(TASK.name, options=autoforge.Options(store=url))
 
 
 def uses_of(address, other):
