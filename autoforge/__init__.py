@@ -11,11 +11,13 @@ if TYPE_CHECKING:
     from autoforge.api.checking import check
     from autoforge.api.diagnosing import doctor
     from autoforge.api.exporting import export_kernels
+    from autoforge.api.importing import NewTask, init
     from autoforge.api.lineage import Lineage, lineage
     from autoforge.api.merging import Merge, merge
     from autoforge.api.optimizing import optimize
     from autoforge.api.proposing import Proposal, propose
     from autoforge.api.recording import tune_program
+    from autoforge.api.reporting import Report, report
     from autoforge.api.session import Options
     from autoforge.api.showing import show
     from autoforge.api.tuning import tune
@@ -31,10 +33,12 @@ __all__ = [
     "Lineage",
     "Merge",
     "ModelOptions",
+    "NewTask",
     "Options",
     "Outcome",
     "Progress",
     "Proposal",
+    "Report",
     "Result",
     "StoreSummary",
     "TaskError",
@@ -43,10 +47,12 @@ __all__ = [
     "check",
     "doctor",
     "export_kernels",
+    "init",
     "lineage",
     "merge",
     "optimize",
     "propose",
+    "report",
     "show",
     "tune",
     "tune_program",
@@ -66,6 +72,8 @@ _HOMES = {
     "tune_program": "api.recording",
     "Options": "api.session",
     "show": "api.showing",
+    **dict.fromkeys(["NewTask", "init"], "api.importing"),
+    **dict.fromkeys(["Report", "report"], "api.reporting"),
     **dict.fromkeys(["HarnessError", "TaskError", "UsageError"], "errors"),
 }
 

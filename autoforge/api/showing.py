@@ -1,10 +1,9 @@
 """`show`. It imports neither torch nor SQLAlchemy, and works on any machine."""
 
-import os
 from dataclasses import replace
 from typing import overload
 
-from autoforge.api.history import current_kernels, read_seeds
+from autoforge.api.history import current_kernels, find_task, read_seeds
 from autoforge.api.skimming import Skim
 from autoforge.api.staffing import screenings
 from autoforge.api.summaries import boundaries_of, result_of
@@ -16,7 +15,7 @@ from autoforge.search.standings import Standings
 from autoforge.sources import PathLike
 from autoforge.store.gists import Outline, open_outline
 from autoforge.store.reader import Location, locate, read_tasks
-from autoforge.task.load import BUNDLED_TASKS, bundled_tasks, load_task
+from autoforge.task.load import BUNDLED_TASKS, bundled_tasks
 from autoforge.task.model import Task
 
 _EDITED = "it or the task has changed since, so its results are only hints"
@@ -42,9 +41,7 @@ def _all_tasks(store: Location) -> StoreSummary:
 
 
 def _one_task(where: PathLike, store: Location) -> TaskSummary:
-    if not os.path.exists(where) and str(where) not in bundled_tasks():  # noqa: PTH110 (Path raises on long names)
-        where = next((task.path for task in read_tasks(store) if task.name == str(where)), where)
-    task = load_task(where)
+    task = find_task(where, store)
     with open_outline(store, task.name) as outline:
         return _summary(task, outline)
 

@@ -41,7 +41,7 @@ def verify(
     Only rejections are stored. A slower time never is, so that it can't become the mark for the next run.
     """
     options, clock = options or Options(), Budget(math.inf)
-    plans = [(task, _stored(task, locate(options.store))) for task in load_tasks(tasks)]
+    plans = [(task, _stored(task, locate(options.store))) for task in load_tasks(tasks, options.store)]
     outcomes: list[Outcome] = []
     for task, stored in plans:
         try:
@@ -149,7 +149,7 @@ class _Retrial:
 
     def _result(self, workload: Workload, before: Standing) -> Result:
         standings = self._session.standings
-        result = result_of(standings, workload, standings.winner(workload))
+        result = replace(result_of(standings, workload, standings.winner(workload)), device=self._now.device)
         return replace(result, stored_us=before.timing.us if before.timing and self._is_comparable else None)
 
     def _remarks(self, outcome: Outcome) -> Iterator[str]:

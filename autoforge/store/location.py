@@ -66,4 +66,4 @@ def _database(rest: str) -> Database:
     query = "&".join(f"{name}={value}" for name, _, value in settings if unquote(name) not in _SECRET_SETTINGS)
     user = f"{parts['user']}@" if parts["user"] else ""
     url = f"postgresql://{user}{parts['place']}{'?' * bool(query)}{query}"
-    return Database(url, unquote(parts["place"].partition("/")[2]) or url, tuple(secrets.items()))
+    return Database(url, unquote(parts["place"].partition("/")[2]) or "PostgreSQL", tuple(secrets.items()))

@@ -15,6 +15,7 @@ from autoforge.store.location import folder_of, locate
 from autoforge.store.reader import read_tasks
 from tests.project import kernel_that
 from tests.store.postgres import PASSWORD
+from tests.store.stores import RECORDS, write
 
 TELLTALE = PASSWORD[:7]  # which quoting leaves alone
 
@@ -71,6 +72,12 @@ def test_mistakes_are_explained_without_the_password(project, server):
         done = project.run(*words, "--json")
         assert (done.returncode, cause in json.loads(done.stdout)["error"]) == (2, True), done.stderr
         assert TELLTALE not in done.stdout + done.stderr
+
+
+def test_a_report_of_a_server_lacks_the_password(tmp_path, server):
+    write(locate(url := server.new_store()), RECORDS)
+    assert autoforge.report(out=tmp_path / "report.html", store=url).tasks == ["rms_norm"]
+    assert TELLTALE not in (tmp_path / "report.html").read_text()
 
 
 def test_a_remedy_names_the_store_without_the_password(project, server):
