@@ -9,5 +9,4 @@ def test_a_killed_run_loses_nothing_that_it_reported_and_leaves_no_process():
     assert benchmark.returncode == 0, out + errors
     counts = {name: int(count) for name, count in re.findall(r"\| (\w[\w ]*) \| (\d+) \|", out)}
     assert counts["Kills"] == 3
-    assert counts["Candidates reported"] > 0
-    assert counts["Replies reported"] > 0
+    assert counts["Candidates reported"] + counts["Replies reported"] >= 9  # the kills wait for 4, 3 and 2 of them
