@@ -172,7 +172,7 @@ def _show(store: str, *words: str) -> str:
         )
         walls.append(time.monotonic() - wall)
         cpus.append(sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - cpu)
-    return f"{statistics.median(walls):.2f} ({statistics.median(cpus):.2f})"
+    return f"{statistics.median(cpus):.2f} ({statistics.median(walls):.2f})"
 
 
 def _measure(store: str, size: int) -> list[str]:
@@ -181,7 +181,7 @@ def _measure(store: str, size: int) -> list[str]:
     code = "import sys; from benchmarks.store import resume; resume(sys.argv[1], float(sys.argv[2]))"
     said = subprocess.check_output([sys.executable, "-c", code, store, str(time.time())])
     *times, memory = json.loads(said)
-    pairs = [f"{wall:.1f} ({cpu:.1f})" for wall, cpu in zip(times[::2], times[1::2], strict=True)]
+    pairs = [f"{cpu:.1f} ({wall:.1f})" for wall, cpu in zip(times[::2], times[1::2], strict=True)]
     return [f"{size:,}", *shows, *pairs, f"{memory:.0f}"]
 
 
@@ -192,7 +192,7 @@ def main() -> None:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         table = [_measure(arguments.store or str(Path(scratch, "store.db")), size) for size in sorted(arguments.sizes)]
-    print("Wall time, and in brackets CPU time.\n")
+    print("CPU time, and in brackets wall time.\n")
     shows = ["`show`, s", "`show TASK`, s", "`show TASK --json`, s"]
     runs = ["To the first new trial, s", "Each new evaluation, ms", "Of that, storing it", "Driver's peak MB"]
     print_table(["Stored", *shows, *runs], table)
