@@ -130,6 +130,8 @@ def _timer(timing: Timing) -> str:
 def _why_none(standings: Standings, workload: Workload) -> str:
     archive = standings.archive
     verdicts = [trial.verdict for trial in archive.trials[workload.key].values()]
+    if not verdicts and any(archive.verdict(kernel).status == "passed" for kernel in archive.kernels):
+        return "no kernel has been tried here yet"
     verdicts += [archive.verdict(kernel) for kernel in archive.kernels]
     verdicts.sort(key=lambda verdict: verdict.status == "skipped")
     return next((verdict.reason for verdict in verdicts if verdict.reason), "no kernel has passed here yet")

@@ -1,9 +1,9 @@
 import pytest
 
-from autoforge.jobs import ClimbJob, TrialJob
+from autoforge.jobs import Answer, ClimbJob, TrialJob
 from autoforge.records import Interface
 from autoforge.search.archive import Archive
-from tests.search.world import KERNEL, LARGE, SMALL, TASK, World, bowl, run, trials_of
+from tests.search.world import INTERFACE, KERNEL, LARGE, SMALL, TASK, World, bowl, run, trials_of
 
 
 def test_it_finds_each_optimum_and_stops_when_nothing_is_left():
@@ -44,6 +44,26 @@ def test_a_wrong_kernel_costs_no_trials():
     standings = run(world := World(1000, wrong=lambda config: True), [])
     assert standings.winner(SMALL) is None
     assert not trials_of(world)
+
+
+@pytest.mark.parametrize("is_wrong", [False, True])
+def test_configs_are_tried_while_the_kernel_climbs_and_count_only_if_it_passes(is_wrong):
+    class SlowToClimb(World):
+        def submit(self, job):
+            number = super().submit(job)
+            if isinstance(job, ClimbJob) and job.announces:
+                self._answers.append(Answer(number, None, INTERFACE))
+                self._held = number, self._queue.pop(number)
+            return number
+
+        def receive(self, timeout):
+            if len(self.jobs) == 10 and timeout:
+                self._queue[self._held[0]] = self._held[1]
+            return super().receive(timeout)
+
+    standings = run(world := SlowToClimb(1000, wrong=lambda config: is_wrong), [])
+    assert [type(job) for job in world.jobs[:11]] == [TrialJob] * 10 + [ClimbJob]
+    assert (len(world.jobs) == 11, standings.winner(SMALL) is None) == (is_wrong, is_wrong)
 
 
 def test_a_budget_too_short_for_one_check_still_gives_a_raced_result():
