@@ -84,7 +84,7 @@ class Skim:
     def _chosen(self) -> Iterator[Gist]:
         """One pass, which also counts the variants and groups the failures."""
         records: dict[str, tuple[float, float]] = {}  # by cell: the least time, and the least top of an interval
-        causes: set[object] = set()
+        seen: set[object] = set()  # causes of failure, and cells, that have an example
         named, tried, cause_for = self._named, self._variants.add, functools.cache(cause_of)
         for gist in self._latest.values():
             stamp, run, slot, _, cell, us, high = gist
@@ -93,8 +93,8 @@ class Skim:
                 cause = cause_for(verdict := self._outline.verdicts[stamp, run])
                 if verdict.status == "rejected":
                     self._rejected[cause].add(variant)
-                if (kind := (slot[WORKLOAD], verdict.status, cause)) not in causes or variant in named:
-                    causes.add(kind)
+                if (kind := (slot[WORKLOAD], verdict.status, cause)) not in seen or variant in named:
+                    seen.add(kind)
                     yield gist
                 continue
             best = records.get(cell)
@@ -102,7 +102,8 @@ class Skim:
             if is_record and variant not in self._unsound and slot[KERNEL] not in self._fatal:
                 records[cell] = (min(us, best[0]), min(high, best[1])) if best else (us, high)
                 yield gist
-            elif variant in named:
+            elif variant in named or (best is None and cell not in seen):  # or its workload might look untried
+                seen.add(cell)
                 yield gist
 
     def _needs_more(self) -> bool:
