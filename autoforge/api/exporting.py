@@ -105,7 +105,7 @@ def load_tasks(given: PathLike | Sequence[PathLike], store: PathLike | None) -> 
 
 def how_to_optimize(task: Task, store: PathLike | None) -> str:
     words = ["autoforge", "optimize", task.name if task.bundled_seeds else str(task.path)]
-    return shlex.join([*words, *(["--store", str(store)] if store else [])])
+    return shlex.join([*words, *(["--store", str(locate(store))] if store else [])])
 
 
 def _subject(
