@@ -45,7 +45,7 @@ class Result:
     launches: list[dict[str, Any]] = field(default_factory=list)
     profile: dict[str, Any] | None = None
     reason: str | None = None  # why there is no winner
-    device: str | None = None  # in a run's results, since a fleet may have several models
+    device: str | None = None  # since a fleet may have several models
 
 
 @dataclass(frozen=True)

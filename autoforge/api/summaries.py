@@ -17,6 +17,14 @@ MAX_FAILURES = 20
 Cause = tuple[str | None, str]
 
 
+def results_of(standings: Standings, device: str | None, reasons: Mapping[str, str] | None = None) -> list[Result]:
+    """`reasons` say why a workload can have no winner."""
+    return [
+        replace(result_of(standings, each, standings.winner(each), (reasons or {}).get(each.key)), device=device)
+        for each in standings.archive.task.workloads
+    ]
+
+
 def result_of(standings: Standings, workload: Workload, winner: Standing | None, reason: str | None = None) -> Result:
     archive, task = standings.archive, standings.archive.task
     leader = archive.leader(workload)
