@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from autoforge.api.exporting import export_kernels
     from autoforge.api.importing import NewTask, init
     from autoforge.api.lineage import Lineage, lineage
+    from autoforge.api.merging import Merge, merge
     from autoforge.api.optimizing import optimize
     from autoforge.api.proposing import Proposal, propose
     from autoforge.api.recording import tune_program
@@ -32,6 +33,7 @@ __all__ = [
     "HarnessError",
     "Interrupted",
     "Lineage",
+    "Merge",
     "ModelOptions",
     "NewTask",
     "Options",
@@ -50,6 +52,7 @@ __all__ = [
     "export_kernels",
     "init",
     "lineage",
+    "merge",
     "optimize",
     "propose",
     "report",
@@ -67,6 +70,7 @@ _HOMES = {
     "optimize": "api.optimizing",
     "ModelOptions": "agents.options",
     **dict.fromkeys(["Lineage", "lineage"], "api.lineage"),
+    **dict.fromkeys(["Merge", "merge"], "api.merging"),
     **dict.fromkeys(["Proposal", "propose"], "api.proposing"),
     "tune": "api.tuning",
     "tune_program": "api.recording",

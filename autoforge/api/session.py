@@ -7,11 +7,11 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from autoforge.api.summaries import failures_of, notes_of, result_of, tally
+from autoforge.api.summaries import failures_of, notes_of, results_of, tally
 from autoforge.budget import Budget, parse_duration
 from autoforge.errors import UsageError
 from autoforge.harness.caches import cache_folder, cache_limit
@@ -22,7 +22,8 @@ from autoforge.records import JUDGE_LOST, Config, Race, Record, Verdict, judged
 from autoforge.results import Interrupted, ModelUse, Outcome, Progress, Result, Status
 from autoforge.search.standings import Standings
 from autoforge.sources import PathLike
-from autoforge.store.reader import locate
+from autoforge.store.location import Database, Location, locate
+from autoforge.store.opening import require_write_access
 from autoforge.task.model import Task, Workload
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ PROGRESS_SECONDS = 0.5
 class Options:
     """Settings that every command that runs kernels shares."""
 
-    store: PathLike | None = None  # or AUTOFORGE_STORE, or .autoforge/store.db
+    store: PathLike | None = field(default=None, repr=False)  # or AUTOFORGE_STORE, or .autoforge/store.db
     target: str | None = None  # what to compile for with no GPU
     timeout: str | float = 20.0  # after which a kernel has hung
     warm_l2: bool = False
@@ -58,8 +59,11 @@ def harness_options(options: Options) -> HarnessOptions:
     return HarnessOptions(cache, options.target, timeout, options.warm_l2, options.require_sandbox, log)
 
 
-def require_writable(path: Path, what: str, remedy: str) -> None:
+def require_writable(path: Location, what: str, remedy: str) -> None:
     """Find out before any GPU time is spent, and without creating anything."""
+    if isinstance(path, Database):
+        require_write_access(path)
+        return
     nearest = next(place for place in (path.absolute(), *path.absolute().parents) if place.exists())
     if not os.access(nearest, os.W_OK) or (nearest != path.absolute() and not nearest.is_dir()):
         raise UsageError(f"{what} {path} can't be written, because of {nearest}. {remedy}")
@@ -192,9 +196,7 @@ class Session:
         )
 
     def results(self) -> list[Result]:
-        standings, too_large = self.standings, self.ready.too_large
-        results = [result_of(standings, w, standings.winner(w), too_large.get(w.key)) for w in self.task.workloads]
-        return [replace(result, device=self.ready.environment.device) for result in results]
+        return results_of(self.standings, self.ready.environment.device, self.ready.too_large)
 
     def _has_peers(self, race: Race) -> bool:
         return any(known.rivals_key == race.rivals_key for known in self.standings.archive.races[race.workload])

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 
 from autoforge.records import Climb, Counters, Launch, Peer, Race, Record, Roofline, Timing, Variant, Verdict
@@ -14,10 +14,20 @@ from autoforge.task.model import Workload
 
 MAX_FAILURES = 20
 
+Cause = tuple[str | None, str]
+
+
+def results_of(standings: Standings, device: str | None, reasons: Mapping[str, str] | None = None) -> list[Result]:
+    """`reasons` say why a workload can have no winner."""
+    return [
+        replace(result_of(standings, each, standings.winner(each), (reasons or {}).get(each.key)), device=device)
+        for each in standings.archive.task.workloads
+    ]
+
 
 def result_of(standings: Standings, workload: Workload, winner: Standing | None, reason: str | None = None) -> Result:
     archive, task = standings.archive, standings.archive.task
-    leader = next(iter(archive.leaders(workload)), None)
+    leader = archive.leader(workload)
     result = Result(task.name, workload.written, workload.size.phase, workload.label)
     result = replace(result, leader_us=leader.us if leader else None)
     result = _with_peers(result, standings.peers(workload, winner.race if winner else None))
@@ -69,15 +79,20 @@ def tally(records: Iterable[Record]) -> dict[str, int]:
     return {status: counts[status] for status in order[1:]}
 
 
-def failures_of(records: Iterable[Record]) -> list[Failure]:
-    """Rejected candidates, grouped by stage and by the words of the reason, the commonest first."""
-    groups: dict[tuple[str | None, str], tuple[Variant, Verdict, set[tuple[str, str]]]] = {}
+def cause_of(verdict: Verdict) -> Cause:
+    """The stage, and the words of the reason."""
+    return verdict.stage, re.sub(r"[-+]?\d[\d,.e+-]*", "#", re.sub(r"^at .*?: ", "", verdict.reason or ""))[:60]
+
+
+def failures_of(records: Iterable[Record], others: Mapping[Cause, int] | None = None) -> list[Failure]:
+    """Rejected candidates, grouped by cause, the commonest first. `others` are not among the records."""
+    groups: dict[Cause, tuple[Variant, Verdict, set[tuple[str, str]]]] = {}
     for variant, verdict in _verdicts(records):
         if verdict.status == "rejected":
-            cause = re.sub(r"[-+]?\d[\d,.e+-]*", "#", re.sub(r"^at .*?: ", "", verdict.reason or ""))[:60]
-            groups.setdefault((verdict.stage, cause), (variant, verdict, set()))[2].add(variant.key)
+            groups.setdefault(cause_of(verdict), (variant, verdict, set()))[2].add(variant.key)
     failures = [
-        Failure(len(keys), v.stage, v.reason or "", each.kernel, each.config) for each, v, keys in groups.values()
+        Failure(len(keys) + (others or {}).get(cause, 0), v.stage, v.reason or "", each.kernel, each.config)
+        for cause, (each, v, keys) in groups.items()
     ]
     return sorted(failures, key=lambda failure: -failure.count)[:MAX_FAILURES]
 
@@ -130,6 +145,8 @@ def _timer(timing: Timing) -> str:
 def _why_none(standings: Standings, workload: Workload) -> str:
     archive = standings.archive
     verdicts = [trial.verdict for trial in archive.trials[workload.key].values()]
+    if not verdicts and any(archive.verdict(kernel).status == "passed" for kernel in archive.kernels):
+        return "no kernel has been tried here yet"
     verdicts += [archive.verdict(kernel) for kernel in archive.kernels]
     verdicts.sort(key=lambda verdict: verdict.status == "skipped")
     return next((verdict.reason for verdict in verdicts if verdict.reason), "no kernel has passed here yet")
