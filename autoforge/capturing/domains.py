@@ -65,6 +65,8 @@ def _fit(subject: Subject, uses: Sequence[Use]) -> Domain | None:
     elif varying:  # how they depend on each other is unknown
         seen = (" and ".join(f"{name} == {size[name]}" for name in varying) for size in sizes)
         domain.where = [" or ".join(dict.fromkeys(seen))]
+    if subject.holds_sizes:  # to suit the interpreter the judge may shrink a listed dim, but it keeps to a relation
+        domain.where += [f"{name} == {column[0]}" for column, name in names.items() if name not in varying]
     if subject.by_rows:
         counts = [math.prod(use.tensors[0].shape[:-1]) for use in uses]
         domain.dims = {rows: dim_entry(min(1, *counts), max(MAX_ROWS, *counts))} | domain.dims

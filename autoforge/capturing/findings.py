@@ -21,6 +21,7 @@ class Subject:
     bundled: str | None = None  # the bundled task that computes the same
     obstacle: str | None = None  # why it can have no task
     by_rows: bool = False  # its first input may have any leading dims
+    holds_sizes: bool = False  # its source may have extents in it as numbers
     fixed: tuple[object, ...] = ()  # what one task can't vary, such as dtypes and the weights' shapes
     pythonpath: tuple[str, ...] = ()
 

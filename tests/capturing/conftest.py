@@ -97,9 +97,12 @@ with torch.no_grad():
         statistics(x[0])
     torch.nn.Embedding(10, 4)(torch.tensor([2, 9, 4]))
     Unguarded()(x)
+    torch.jit.script(torch.nn.Tanh())(x)
+    torch.nn.LSTM(32, 4).to("cuda")(x)  # it calls cuDNN if its weights claim a GPU
     q = torch.randn(1, 2, 8, 64, dtype=torch.bfloat16)
     F.scaled_dot_product_attention(q, q, q, is_causal=True)
     F.scaled_dot_product_attention(q, q, q, scale=1.0)
+    torch.randn(512, 4096).cosh().view(512, 32, 128).amax(-1)
 with torch.inference_mode():
     for rows in (4, 6):
         torch.randn(3, rows, 2).transpose(0, 2).exp().mul(2).softmax(1)

@@ -51,7 +51,7 @@ def test_operations_are_ranked_by_cpu_time_with_their_forms(captured):
     }
     (chain,) = named(captured, "add sigmoid mul sum at program.py:14")
     assert chain["forms"][0]["tensors"][0] == {"shape": [6, 7], "strides": [1, 6], "dtype": "float32"}
-    assert {each["kind"] for each in named(captured, "cos")} == {"backward"}
+    assert {each["kind"] for each in named(captured, "cos,")} == {"backward"}
     assert not named(captured, "randn")
 
 
@@ -79,6 +79,7 @@ def test_seeds_go_by_behaviour(captured):
         (10, 1e-5),
         (14, 1e-5),
     }
+    assert all(tensor.finite for tensor in load_task(captured.folder / "attention").tensors.values())
     attention = {each["matches"]: each["reason"] for each in named(captured, "scaled_dot")}
     assert attention == {"attention": None, None: "unlike the bundled attention, it has another scale"}
 
@@ -109,6 +110,11 @@ def test_a_chain_gets_a_reference_from_its_trace(captured):
     torch.testing.assert_close(resolve(task.reference)(x, bias), (gate.sigmoid() * up, up.sum(-1)))
     task = task_of(captured, "exp mul softmax")
     assert {task.specs(each.size)["x0"].strides for each in task.workloads} == {(1, 2, 8), (1, 2, 12)}
+
+
+def test_sizes_in_a_trace_are_never_shrunk(captured):
+    task = task_of(captured, "cosh amax")
+    assert Sampler(task, task.region(), INTERPRETER, seed=0).small()[0].dims == {"D0": 512, "D1": 4096}
 
 
 def test_what_can_have_no_task_is_named(captured):

@@ -14,8 +14,7 @@ def is_attention(op: Any) -> bool:
     return "scaled_dot_product" in op.__name__ and "backward" not in op.__name__
 
 
-def describe_attention(op: Any, args: Any, kwargs: dict[str, Any]) -> Description:
-    call = dict(zip((each.name for each in op._schema.arguments), args, strict=False)) | kwargs
+def describe_attention(call: dict[str, Any]) -> Description:
     q, k, v, scale = call["query"], call["key"], call["value"], call.get("scale")
     differences = {
         "a mask": call.get("attn_mask") is not None or call.get("attn_bias") is not None,

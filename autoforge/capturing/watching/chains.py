@@ -19,7 +19,8 @@ _SMALL = frozenset(
     {"to", "_to_copy", "type_as", "contiguous", "reshape", "flatten", "cat", "stack", "where", "masked_fill"}
     | {"sum", "mean", "var", "amax", "amin", "softmax", "_softmax", "log_softmax", "_log_softmax", "_unsafe_view"}
 )
-_NOT_THE_PROGRAM = (str(Path(torch.__file__).parent), str(Path(__file__).parents[2]))
+_SIZED = frozenset({"size", "sizes", "shape", "normalized_shape", "end", "length", "split_size", "split_sizes", "k"})
+_NOT_THE_PROGRAM = (f"{Path(torch.__file__).parent}/", f"{Path(__file__).parents[2]}/")
 
 
 def is_small(op: Any) -> bool:
@@ -88,6 +89,7 @@ class Chain:
             inputs=inputs,
             source=f"import torch\n\naten = torch.ops.aten\n\n\ndef reference({', '.join(inputs)}):\n{body}",
             obstacle=self._obstacle or None,
+            holds_sizes=any(_SIZED.intersection(each.name for each in x.op._schema.arguments) for x in self._steps),
             fixed=tuple((x.dim(), str(x.dtype)) for x in self.inputs),
         )
 

@@ -1,6 +1,7 @@
 """Decides which modules count as one operation, and what task each can have."""
 
 import contextlib
+import inspect
 import re
 import sys
 import weakref
@@ -32,7 +33,8 @@ class Modules:
 
     def call_of(self, module: torch.nn.Module, args: Any, kwargs: Any, is_root: bool) -> dict[str, Any] | None:
         """Its arguments by name, if this call counts as one operation. Otherwise its parts do."""
-        if type(module).__hash__ is None or (is_root and module._modules):
+        has_plain_forward = inspect.isfunction(inspect.getattr_static(module, "forward"))  # TorchScript's is not
+        if not has_plain_forward or type(module).__hash__ is None or (is_root and module._modules):
             return None
         call = named_arguments(module, args, kwargs) or {}
         tensors = [value for value in call.values() if isinstance(value, torch.Tensor)]
@@ -86,12 +88,14 @@ class Modules:
         return False
 
     def _can_be_named(self, modules: list[torch.nn.Module]) -> bool:
-        try:
-            for module in modules:
-                home_of(type(module))
-        except Unfit as unfit:
-            self.notes[f"{unfit}. Its ops are ranked in its place."] = None
-            return False
+        for kind in map(type, modules):
+            try:
+                home_of(kind)
+            except Unfit as unfit:
+                file = getattr(sys.modules.get(kind.__module__), "__file__", None) or ""
+                if "-packages/" not in file:  # an installed class is not the user's to move
+                    self.notes[f"{unfit}. Its ops are ranked in its place."] = None
+                return False
         return True
 
 
@@ -122,6 +126,7 @@ def _examine(plain: Subject, module: Any, call: dict[str, Any], result: Any) -> 
         inputs=tuple(replica.inputs),
         source=replica.source,
         by_rows=by_rows,
+        holds_sizes=replica.holds_sizes,
         fixed=(*forms, *map(spec_of, weights)),
         pythonpath=tuple(replica.pythonpath),
     )

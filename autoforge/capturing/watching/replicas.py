@@ -25,6 +25,7 @@ class Replica:
     def __init__(self, module: torch.nn.Module, call: dict[str, Any]) -> None:
         self.weights: dict[str, torch.Tensor] = {}  # by path
         self.pythonpath: list[str] = []
+        self.holds_sizes = False
         self._imports: dict[tuple[str, str], str] = {}
         self._classes: dict[str, str] = {}
         self._settings: dict[str, str] = {}
@@ -90,6 +91,7 @@ class Replica:
             else:
                 spelt = self._import(value) if inspect.isroutine(value) else literal(value)
                 self._settings[prefix + name] = attributes[name] = spelt
+                self.holds_sizes |= type(value) in (int, tuple, list, torch.Size)
         if not children:
             return f"_with({kind}, {_dict(attributes.items())})"
         lines = "".join(f"{indent}{name!r}: {code},\n" for name, code in attributes.items())

@@ -15,26 +15,29 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from autoforge.capturing.findings import Findings, Kind, Scalars, Subject, Use
+from autoforge.capturing.watching import effects
 from autoforge.capturing.watching.attention import describe_attention, is_attention
 from autoforge.capturing.watching.chains import Chain, is_small
 from autoforge.capturing.watching.clock import Clock
+from autoforge.capturing.watching.machine import send_cuda_to_cpu
 from autoforge.capturing.watching.modules import Modules
 from autoforge.capturing.watching.tensors import is_dense, ranges_of, spec_of, storage_of, tensors_in
-from autoforge.harness.recording.machine import stand_in_for_gpu
 
 _MOVES = frozenset({"to", "_to_copy", "copy_", "fill_", "zero_"})
-_FREE = frozenset({"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"})
+_FREE = frozenset(
+    {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided", "_has_compatible_shallow_copy_type"}
+)
 
 
 def start(folder: str) -> None:
     os.environ["TORCHDYNAMO_DISABLE"] = "1"  # compiled code would hide its ops
-    stand_in_for_gpu(None)
+    send_cuda_to_cpu()
     watcher, own_call = Watcher(), torch.nn.Module.__call__
 
     def call(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         return watcher.call_module(own_call, module, args, kwargs)
 
-    torch.nn.Module.__call__ = call  # type: ignore[assignment]  # a global pre-hook gets no keyword arguments
+    torch.nn.Module.__call__ = call  # type: ignore[method-assign]  # a global pre-hook gets no keyword arguments
     watcher.__enter__()  # type: ignore[no-untyped-call]
     atexit.register(watcher.write, Path(folder))
     os.register_at_fork(after_in_child=lambda: setattr(watcher, "is_paused", True))
@@ -111,10 +114,12 @@ class Watcher(TorchDispatchMode):
         if name in _FREE or not all(map(is_dense, given)) or _is_capturing():
             return op(*args, **kwargs)
         is_backward = torch._C._current_graph_task_id() != -1
-        obstacle = _obstacle(op, given)
+        call = effects.named(op, args, kwargs)
+        obstacle = effects.obstacle_to_chain(op, call, given)
         if obstacle or not is_small(op) or self._chain.is_full:
             self._end_chain()
-        result, clock = self._timed(op, args, kwargs, given)
+        clock = self._clock(op, call, given)
+        result = clock.run(lambda: op(*args, **kwargs), effects.is_pure(op, call))
         results = list(tensors_in([result]))
         if not all(map(is_dense, results)):
             return result
@@ -122,14 +127,14 @@ class Watcher(TorchDispatchMode):
         is_view = bool(results) and not op._schema.is_mutable and storages.issuperset(map(storage_of, results))
         if self._open:
             self._open.clocks += [clock] * (not is_view)
-            self._open.obstacle = self._open.obstacle or _effect(op, args, kwargs, self._open.held)
+            self._open.obstacle = self._open.obstacle or effects.obstacle_to_module(op, call, self._open.held)
         elif is_view:
             self._chain.add(op, args, kwargs, result, None)
         elif is_attention(op) and not is_backward:
-            self._count(*describe_attention(op, args, kwargs), [clock])
+            self._count(*describe_attention(call), [clock])
         elif is_backward:
             self._count_alone("backward", name, "tasks are written for forward passes", given, clock)
-        elif not self._depth and (not given or _is_random(op) or (name in _MOVES and not self._chain.clocks)):
+        elif not self._depth and (not given or effects.draws(op, call) or (name in _MOVES and not self._chain.clocks)):
             self._count_alone("setup", name, "it makes or moves a tensor", given, clock)
         elif obstacle or not results:
             self._count_alone("op", name, obstacle or "it gives no tensor", given, clock)
@@ -139,18 +144,16 @@ class Watcher(TorchDispatchMode):
                 self._end_chain()
         return result
 
-    def _timed(self, op: Any, args: Any, kwargs: dict[str, Any], given: list[torch.Tensor]) -> tuple[Any, Clock]:
+    def _clock(self, op: Any, call: effects.Call, given: list[torch.Tensor]) -> Clock:
         # Floats, such as a learning rate, change from call to call and don't change the time.
-        options = [value for value in (*args, *kwargs.values()) if not isinstance(value, float)]
+        options = [value for value in call.values() if not isinstance(value, float)]
         key = op, repr([x for x in options if not any(True for _ in tensors_in([x]))])
         forms = tuple((x.shape, x.stride(), x.dtype, x.device) for x in given)
         if (clock := self._clocks.get((key, forms))) is None:
             devices = [*(x.device for x in given), *(x for x in options if isinstance(x, torch.device))]
             device = next((each for each in devices if each.type == "cuda"), torch.device("cpu"))
             clock = self._clocks[key, forms] = Clock(device)
-        # Some norms update their running statistics, though their schemas don't say so.
-        is_pure = op.namespace == "aten" and not (op._schema.is_mutable or _is_random(op) or _keeps_statistics(op))
-        return clock.run(lambda: op(*args, **kwargs), is_pure), clock
+        return clock
 
     def _end_chain(self) -> None:
         chain, self._chain = self._chain, Chain()
@@ -180,39 +183,5 @@ class Watcher(TorchDispatchMode):
 
 
 def _is_capturing() -> bool:
-    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
-
-
-def _is_random(op: Any) -> bool:
-    return torch.Tag.nondeterministic_seeded in op.tags
-
-
-def _keeps_statistics(op: Any) -> bool:
-    return any(argument.name == "running_mean" for argument in op._schema.arguments)
-
-
-def _obstacle(op: Any, given: list[torch.Tensor]) -> str | None:
-    """Why an op outside any module can't be part of a generated reference."""
-    if op._schema.is_mutable or _keeps_statistics(op):
-        return "it works in place"
-    if _is_random(op):
-        return "it draws random numbers"
-    if not given:
-        return "it reads no tensor"
-    if torch.Tag.dynamic_output_shape in op.tags:
-        return "its result's shape may depend on values"
-    if op.namespace != "aten" or (op.__name__.startswith("_") and not is_small(op)):
-        return "it is no public op of PyTorch's"
-    return None
-
-
-def _effect(op: Any, args: Any, kwargs: dict[str, Any], held: set[int]) -> str | None:
-    """What an op does that keeps its module from being a plain function."""
-    call = {each.name: each.default_value for each in op._schema.arguments}
-    call |= dict(zip(call, args, strict=False)) | kwargs
-    if _is_random(op) and all(call.get(switch, True) for switch in ("dropout_p", "p", "train", "training")):
-        return "it draws random numbers"
-    written = [call[each.name] for each in op._schema.arguments if each.alias_info and each.alias_info.is_write]
-    if call.get("training") or call.get("use_input_stats"):
-        written.append(call.get("running_mean"))
-    return "it changes its inputs or its state" if held.intersection(map(storage_of, tensors_in(written))) else None
+    """A trace or a CUDA graph, into which nothing of ours may go."""
+    return torch._C._is_tracing() or (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
