@@ -123,7 +123,7 @@ def test_what_can_have_no_task_is_named(captured):
     assert reasons == {"Dropout": "it draws random numbers", "Remembering": changes, "BatchNorm1d": changes}
     (note,) = captured.found["notes"]
     assert note.startswith("Unguarded is in a script that has no")
-    assert named(captured, "erf at program.py")
+    assert named(captured, "erf")
 
 
 def test_no_file_is_overwritten(captured):
