@@ -9,7 +9,7 @@ from autoforge.api.history import current_kernels, find_task, read_seeds
 from autoforge.api.session import require_writable
 from autoforge.api.winners import standings_by_card
 from autoforge.errors import UsageError, counted, suggest
-from autoforge.export import formats, names
+from autoforge.export import flashinfer, formats, kernelbench, names, solutions
 from autoforge.export.configs import is_program, write_configs
 from autoforge.export.order import Delivery, Order, Subject
 from autoforge.export.selection import faster_peers, select, why_not_callable
@@ -22,6 +22,8 @@ FORMATS: dict[str, Callable[[Order], Delivery]] = {
     "wheel": formats.as_wheel,
     "source": formats.as_source,
     "hf-kernels": formats.as_hf_kernels,
+    "kernelbench": kernelbench.as_kernelbench,
+    "flashinfer": flashinfer.as_flashinfer,
 }
 
 
@@ -47,6 +49,7 @@ def export_kernels(
 
     Without `baselines`, our best kernel is exported even where a baseline won. `rename` names tasks' functions.
     `single` takes one config for all of a task's workloads. The format `configs` has only those, of one `kernel`.
+    The formats `kernelbench` and `flashinfer` write a solution for each task, which never calls a baseline.
     """
     if format not in (known := [*FORMATS, "configs"]):
         raise UsageError(f"unknown format '{format}'. {suggest(format, known)}")
@@ -62,7 +65,11 @@ def export_kernels(
         return _export_configs(loaded, folder / name, store, kernel, single)
     for task in filter(is_program, loaded):
         raise UsageError(f"{task.name} is a recorded program, which has only configs to export. Add --format configs.")
-    functions = names.function_names([task.name for task in loaded], rename or {})
+    if format in solutions.SOURCES:
+        solutions.require_solvable(loaded, format, rename)
+        functions, baselines = [task.name for task in loaded], False
+    else:
+        functions = names.function_names([task.name for task in loaded], rename or {})
     try:
         named = sorted(zip(functions, loaded, strict=True), key=lambda pair: pair[0])
         subjects = tuple(_subject(function, task, store, untimed, baselines, single) for function, task in named)
@@ -80,7 +87,7 @@ def export_kernels(
         results=[row for subject in subjects for row in _rows(subject)],
         requirements=delivery.requirements,
         checks=delivery.checks,
-        notes=[note for subject in subjects for note in _notes(subject, baselines)],
+        notes=[*(note for subject in subjects for note in _notes(subject, baselines)), *delivery.notes],
     )
 
 

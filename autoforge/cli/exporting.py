@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from autoforge import Export
 
 app = typer.Typer()
-FORMAT_HELP = "wheel, source, hf-kernels or configs."
+FORMAT_HELP = "wheel, source, hf-kernels, configs, kernelbench or flashinfer."
 Tasks = Annotated[list[str], typer.Argument(metavar="TASK...", help=TASK_HELP)]
 
 

@@ -43,3 +43,4 @@ class Delivery:
     path: Path | None
     requirements: list[str] = field(default_factory=list)
     checks: list[dict[str, str]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)

@@ -46,18 +46,18 @@ def build(order: Order, with_layers: bool = False) -> Package:
     files = package.files
     files |= {f"_runtime/{name}": text for name, text in runtime_files(runtime).items()}
     for name in ("__init__.py", "selftest.py", "README.md", *["layers.py"] * with_layers):
-        files[name] = _render(name, **context)
+        files[name] = render(name, **context)
     files["py.typed"] = ""
     files["_tasks/__init__.py"] = '"""For each task: its table, its kernels and its reference."""\n'
     for folder in folders:
-        modules = {"__init__": _render("task.py", task=folder.task), "table": folder.table_source, **folder.modules}
+        modules = {"__init__": render("task.py", task=folder.task), "table": folder.table_source, **folder.modules}
         files |= {f"_tasks/{folder.task.name}/{name}.py": text for name, text in modules.items()}
     record = {"name": order.name, "version": order.version, "functions": {s.name: provenance_of(s) for s in subjects}}
     files["provenance.json"] = json.dumps(record, indent=1) + "\n"
     return package
 
 
-def _render(name: str, **context: Any) -> str:
+def render(name: str, **context: Any) -> str:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("autoforge.export"),
         undefined=jinja2.StrictUndefined,

@@ -22,7 +22,7 @@ _NOT_COPIED = re.compile(r"\b(ModuleNotFoundError|ImportError|FileNotFoundError)
 
 
 def try_out(order: Order, folder: Path, scratch: Path) -> list[dict[str, str]]:
-    report, installed = scratch / "report.json", _installed_only(order)
+    report, installed = scratch / "report.json", installed_only(order)
     done = run_python(["-c", _START, order.name, str(folder), str(report)], installed, cwd=scratch)
     if report.exists():
         checks: list[dict[str, str]] = json.loads(report.read_text())
@@ -39,7 +39,7 @@ def try_out(order: Order, folder: Path, scratch: Path) -> list[dict[str, str]]:
     return checks
 
 
-def _installed_only(order: Order) -> list[str]:
+def installed_only(order: Order) -> list[str]:
     roots = {root for subject in order.subjects for root in subject.task.reference.roots}
     roots |= {kernel.path.parent for subject in order.subjects for kernel in subject.kernels if kernel.path}
     places = [Path(entry).resolve() for entry in sys.path]

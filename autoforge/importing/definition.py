@@ -43,6 +43,7 @@ class Tensor(BaseModel):
 
 class Definition(BaseModel):
     name: str
+    op_type: str | None = None
     description: str | None = None
     axes: dict[Name, Annotated[ConstantAxis | VariableAxis | DerivedAxis, Field(discriminator="type")]]
     inputs: dict[Name, Tensor]
@@ -50,6 +51,12 @@ class Definition(BaseModel):
     constraints: list[str] | None = None
     reference: str
     custom_inputs_entrypoint: Name | None = None
+
+    @property
+    def suits_flashinfer(self) -> bool:
+        """Whether it does without all that only SOL-ExecBench allows."""
+        has_derived_axes = any(isinstance(axis, DerivedAxis) for axis in self.axes.values())
+        return bool(self.op_type) and not has_derived_axes and not self.custom_inputs_entrypoint
 
 
 class Drawn(BaseModel):

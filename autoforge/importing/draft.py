@@ -29,6 +29,7 @@ class Draft:
     workloads: list[dict[str, Any]]
     where: list[str] = field(default_factory=list)
     description: str = ""
+    solves: dict[str, str] = field(default_factory=dict)
     generator: str | None = None  # a function in REFERENCE_FILE
     mutates: list[str] = field(default_factory=list)
     pythonpath: list[Path] = field(default_factory=list)
@@ -67,6 +68,8 @@ class Draft:
         yield f"name: {_flow(self.name)}"
         if self.description:
             yield f"description: {_flow(self.description)}"
+        if self.solves:
+            yield f"solves: {_flow(self.solves)}  # lets `export` write a solution for that benchmark"
         yield f"reference: {_flow(f'{module}:{self.function}', bare=':')}  # the definition of correct"
         if self.pythonpath:
             yield f"pythonpath: {_flow([relative(path) for path in self.pythonpath])}"

@@ -58,6 +58,7 @@ class _Loader:
         task = Task(
             name=form.name,
             description=form.description.strip(),
+            solves=form.solves.model_dump(exclude_none=True) if form.solves else {},
             path=self.path,
             inputs=domain.inputs,
             dims=domain.dims,

@@ -168,6 +168,7 @@ class Task:
     where: tuple[Expr, ...]
     reference: Function
     description: str = ""
+    solves: dict[str, str] = field(default_factory=dict)  # for a benchmark, the name of its problem
     workloads: tuple[Workload, ...] = ()
     cases: tuple[EdgeCase, ...] = ()
     seeds: tuple[Path, ...] = ()

@@ -176,9 +176,15 @@ class WorkloadForm(Form):
     label: Annotated[str | None, BeforeValidator(_text)] = None
 
 
+class SolvesForm(Form):
+    kernelbench: str | None = None
+    flashinfer: str | None = None
+
+
 class TaskForm(Form):
     name: Annotated[str, PlainValidator(_task_name)]
     description: str = ""
+    solves: SolvesForm | None = None
     reference: str
     inputs: Annotated[dict[Name, Any], Field(min_length=1)]
     dims: Table[DimForm] = {}

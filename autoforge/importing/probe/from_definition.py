@@ -143,6 +143,7 @@ class _Importer:
             [{key: value for key, value in each.items() if key in dims or value != first[key]} for each in workloads],
             where=axes.where + self._relations(list(generated["offsets"]), list(generated["indices"])),
             description=self._definition.description or "",
+            solves={"flashinfer": self._definition.name} if self._definition.suits_flashinfer else {},
             generator="structured_inputs" if has_generator else None,
             files=files,
             notes=self._notes(generated),

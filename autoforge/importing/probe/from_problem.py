@@ -38,6 +38,7 @@ def import_problem(request: Request) -> Checked:
     trials = Trials(wrapped.model_forward, problem.inputs, recipes)
     trials.require_example(f"the model in {path}", may_allocate=False)
     signature = describe(problem.inputs, trials, find_domain(trials, problem.is_window), problem.constants)
+    level = path.resolve().parent.name
     draft = Draft(
         task_name(re.sub(r"^\d+_", "", path.stem)).lower(),
         f"the KernelBench problem {path.name}",
@@ -45,6 +46,7 @@ def import_problem(request: Request) -> Checked:
         "model_forward",
         **vars(signature),
         description=problem.description,
+        solves={"kernelbench": f"{level}/{path.name}" if re.fullmatch(r"level\d+", level) else path.name},
         generator="structured_inputs" if recipes else None,
         notes=problem.notes,
     )
