@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from autoforge.api.summaries import failures_of, notes_of, result_of, tally
+from autoforge.api.summaries import failures_of, notes_of, results_of, tally
 from autoforge.budget import Budget, parse_duration
 from autoforge.errors import UsageError
 from autoforge.harness.caches import cache_folder, cache_limit
@@ -196,9 +196,7 @@ class Session:
         )
 
     def results(self) -> list[Result]:
-        standings, too_large = self.standings, self.ready.too_large
-        results = [result_of(standings, w, standings.winner(w), too_large.get(w.key)) for w in self.task.workloads]
-        return [replace(result, device=self.ready.environment.device) for result in results]
+        return results_of(self.standings, self.ready.environment.device, self.ready.too_large)
 
     def _has_peers(self, race: Race) -> bool:
         return any(known.rivals_key == race.rivals_key for known in self.standings.archive.races[race.workload])

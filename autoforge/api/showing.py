@@ -6,7 +6,7 @@ from typing import overload
 from autoforge.api.history import current_kernels, find_task, read_seeds
 from autoforge.api.skimming import Skim
 from autoforge.api.staffing import screenings
-from autoforge.api.summaries import boundaries_of, result_of
+from autoforge.api.summaries import boundaries_of, results_of
 from autoforge.kernel import Kernel
 from autoforge.records import Environment, Verdict
 from autoforge.results import Card, Cell, KernelSummary, StoreSummary, TaskEntry, TaskSummary
@@ -68,7 +68,7 @@ def _summary(task: Task, outline: Outline) -> TaskSummary:
             _kernel(archive, kernel, key, key in climbed, tried[key], screened.get(key))
             for key, kernel in history.kernels.items()
         ],
-        results=[result_of(standings, workload, standings.winner(workload)) for workload in task.workloads],
+        results=results_of(standings, environment.device if environment else None),
         cells=[
             Cell(
                 w.written,
@@ -95,8 +95,7 @@ def _summary(task: Task, outline: Outline) -> TaskSummary:
 
 
 def _card(environment: Environment, standings: Standings) -> Card:
-    results = [result_of(standings, w, standings.winner(w)) for w in standings.archive.task.workloads]
-    return Card(environment.device, environment.triton, results)
+    return Card(environment.device, environment.triton, results_of(standings, environment.device))
 
 
 def _kernel(
