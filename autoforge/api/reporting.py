@@ -21,7 +21,7 @@ from autoforge.reporting.subject import Subject
 from autoforge.search.archive import Archive
 from autoforge.search.standings import Standings
 from autoforge.sources import PathLike
-from autoforge.store.reader import StoredTask, locate, read_history, read_journal, read_tasks
+from autoforge.store.reader import Location, StoredTask, locate, read_history, read_journal, read_tasks
 from autoforge.store.timeline import read_runs
 from autoforge.task.load import load_task
 from autoforge.task.model import Task
@@ -49,7 +49,7 @@ def report(*tasks: PathLike, out: PathLike = "report.html", store: PathLike | No
     return Report(str(target), len(content), list(names))
 
 
-def _chosen(wanted: Sequence[PathLike], store: Path) -> list[StoredTask]:
+def _chosen(wanted: Sequence[PathLike], store: Location) -> list[StoredTask]:
     stored = {task.name: task for task in read_tasks(store)}
     chosen = {} if wanted else stored
     for where in wanted:
@@ -63,7 +63,7 @@ def _chosen(wanted: Sequence[PathLike], store: Path) -> list[StoredTask]:
 class _Gathering:
     """One task's part of a store."""
 
-    def __init__(self, stored: StoredTask, store: Path) -> None:
+    def __init__(self, stored: StoredTask, store: Location) -> None:
         self._history = read_history(store, stored.name, with_skipped=False)
         self._runs = read_runs(store, stored.name)
         self._notebook = Notebook(read_journal(store, stored.name))

@@ -21,7 +21,7 @@ from autoforge.results import Interrupted, Outcome, Result
 from autoforge.search.archive import Archive
 from autoforge.search.standings import Standing, Standings
 from autoforge.sources import PathLike
-from autoforge.store.reader import locate, read_history
+from autoforge.store.reader import Location, locate, read_history
 from autoforge.task.model import Task, Workload, spell
 
 CLEARLY_SLOWER = 1.10  # and beyond the noise. A card's clocks alone move a time by several percent from day to day.
@@ -53,7 +53,7 @@ def verify(
     return replace(combine(outcomes, clock), ok=worst.ok, status=worst.status, stage=worst.stage, reason=worst.reason)
 
 
-def _stored(task: Task, store: Path) -> _Stored:
+def _stored(task: Task, store: Location) -> _Stored:
     """An upgrade of a package that the code imports voids its results, and that is just when they need verifying."""
     history = read_history(store, task.name, with_skipped=False)
     if cards := standings_by_card(history, task, current_kernels(history, read_seeds(task))):
