@@ -106,7 +106,7 @@ def _caveats(subject: Subject, problem: Problem, environment: Environment, text:
     if len(subject.selections) > 1 or len(subject.task.workloads) > 1:
         yield f"{name}'s solution has only the winner on {environment.gpu.name} at {subject.task.workloads[0]}."
     if problem.has_dropout:
-        yield f"{name} was solved with dropout off. KernelBench leaves it on, and so will find the results wrong."
+        yield f"{name} was solved with dropout off. KernelBench leaves it on, so expect it to reject the results."
     code = re.sub("#.*", "", text)
     if found := re.search(r"\b(pass\b|try(?=\s*:))", code):
         yield f"{name}'s solution has `{found[0]}` in its code, which KernelBench's static check rejects."
