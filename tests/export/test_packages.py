@@ -180,7 +180,7 @@ def test_a_timed_card_hides_the_untimed_results_for_its_target(project):
 
     task, child = load_task(project.task), replace(Kernel(KERNEL + "# another"), origin="model")
     crown(project.store, task, child, environment=NO_GPU)
-    subject = _subject("scale", task, stocked(project).store, untimed=True, baselines=True)
+    subject = _subject("scale", task, stocked(project).store, untimed=True, baselines=True, single=False)
     assert [selection.environment.timed for selection in subject.selections] == [True]
 
 
