@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import autoforge
 from autoforge.api.history import counting
-from autoforge.api.summaries import failures_of, result_of
+from autoforge.api.summaries import failures_of, results_of
 from autoforge.harness.targets import TARGETS
 from autoforge.kernel import Kernel
 from autoforge.records import Climb, Counters, Entrant, Interface, Timing, Trial, Variant, Verdict
@@ -107,14 +107,13 @@ def assert_show_agrees_with_the_whole_archive(store):
     def standings_on(where):
         return Standings(Archive(TASK, KERNELS, counting(history, TASK, where) if where else []))
 
-    def results_of(standings):
-        return [result_of(standings, workload, standings.winner(workload)) for workload in TASK.workloads]
-
     archive = (standings := standings_on(environment)).archive
     holders = [(t.variant.kernel, t.variant.config, t.us) for w in TASK.workloads for t in archive.cells(w).values()]
     tried = Counter(kernel for kernel, _ in {key for trials in archive.trials.values() for key in trials})
-    cards = {each.device: results_of(standings_on(each)) for each in dict.fromkeys(environments) if each.timed}
-    assert shown.results == results_of(standings)
+    cards = {
+        each.device: results_of(standings_on(each), each.device) for each in dict.fromkeys(environments) if each.timed
+    }
+    assert shown.results == results_of(standings, environment and environment.device)
     assert [(cell.kernel, cell.config, cell.us) for cell in shown.cells] == holders
     assert [kernel.configs_tried for kernel in shown.kernels] == [tried[kernel.id] for kernel in KERNELS]
     assert shown.failures == failures_of(archive.records())
