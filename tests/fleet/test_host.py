@@ -43,8 +43,8 @@ def test_a_run_on_two_cards_outlives_a_killed_judge(project, monkeypatch):
 
     def kill_one(progress):
         if not cards and progress.phase == "searching":
-            judges = [each for each in psutil.Process().children() if "autoforge.harness.service" in each.cmdline()]
-            judges = [judge for judge in judges if judge.environ().get("CUDA_VISIBLE_DEVICES") in ("70", "71")]
+            alive = [each for each in psutil.Process().children() if each.status() != psutil.STATUS_ZOMBIE]
+            judges = [each for each in alive if each.environ().get("CUDA_VISIBLE_DEVICES") in ("70", "71")]
             cards.extend(sorted(judge.environ()["CUDA_VISIBLE_DEVICES"] for judge in judges))
             for judge in judges:
                 os.kill(judge.pid, signal.SIGKILL)
