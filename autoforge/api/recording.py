@@ -9,7 +9,7 @@ from pathlib import Path
 from autoforge.api.configs import configs_of
 from autoforge.api.history import read_seeds
 from autoforge.api.searching import open_search
-from autoforge.api.session import OnProgress, Options, harness_options, require_writable
+from autoforge.api.session import OnProgress, Options, checked
 from autoforge.budget import Budget, parse_duration
 from autoforge.errors import UsageError, counted
 from autoforge.export.configs import Configs, write_configs
@@ -39,8 +39,7 @@ def tune_program(
         raise UsageError(f"--top must be at least 1, and is {top}.")
     if options.cluster is not None:
         raise UsageError("a program's tensors stay on this host, so it can't be tuned on a cluster. Use --devices.")
-    words, store, timeout = list(map(os.fspath, command)), locate(options.store), harness_options(options).timeout
-    require_writable(store, "the store", "Choose another --store.")
+    words, store, timeout = list(map(os.fspath, command)), locate(options.store), checked(options).timeout
     folder = folder_of(store) / "programs" / name_for(words)
     history = read_history(store, folder.name)
     with recordings_in(folder) as recordings:

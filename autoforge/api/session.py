@@ -113,7 +113,7 @@ class Session:
         self._finished: set[int] = set()
         self.summarize: Callable[[], Outcome] | None = None
         self.models: Callable[[], list[ModelUse]] = list
-        self.stop, self._show, self._shown_at = stop, show, 0.0
+        self._stop, self._show, self._shown_at = stop, show, 0.0
 
     @property
     def workloads(self) -> list[Workload]:
@@ -157,7 +157,7 @@ class Session:
         self.perform([CountersJob(archive.kernels[key], tuple(own)) for key, own in entries.items()], "profiling")
 
     def tick(self, phase: str) -> None:
-        if self.stop.is_set():
+        if self._stop.is_set():
             raise Stop
         if self._show and time.monotonic() >= self._shown_at:
             began, left = time.monotonic(), self.budget.left

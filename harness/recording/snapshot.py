@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from autoforge.harness.memory import dtype_of
 from autoforge.harness.triton_private.launches import tensors_of
 from autoforge.recordings import Span
 
@@ -31,7 +32,7 @@ class Layout:
         self.bytes = ALIGNMENT
         for address, named in users.items():
             tensors = [tensor for _, tensor in named]
-            (low, high), dtypes = _reach(tensors), {_dtype(tensor) for tensor in tensors}
+            (low, high), dtypes = _reach(tensors), {dtype_of(tensor) for tensor in tensors}
             span = Span(self.bytes, self.bytes + high - low, named[0][0], dtypes.pop() if len(dtypes) == 1 else None)
             self._parts[address] = _Part(tensors[0].untyped_storage(), low, span)
             self.bytes = (span.stop // ALIGNMENT + 2) * ALIGNMENT  # with a gap, in which a stray write shows
@@ -51,7 +52,7 @@ class Layout:
     def stand_in(self, tensor: torch.Tensor) -> Any:
         """A grid's function may hold other tensors than the launch's. Of a large one, it can only want the shape."""
         part = self._parts.get(tensor.untyped_storage().data_ptr())
-        form = _dtype(tensor), tuple(tensor.shape), tensor.stride()
+        form = dtype_of(tensor), tuple(tensor.shape), tensor.stride()
         if part:
             offset = part.span.start + tensor.storage_offset() * tensor.element_size() - part.skipped
             if part.span.start <= offset <= part.span.stop - _extent(tensor):
@@ -80,7 +81,3 @@ def _reach(tensors: list[torch.Tensor]) -> tuple[int, int]:
 def _extent(tensor: torch.Tensor) -> int:
     last = sum((extent - 1) * stride for extent, stride in zip(tensor.shape, tensor.stride(), strict=True))
     return (last + 1) * tensor.element_size() if tensor.numel() else 0
-
-
-def _dtype(tensor: torch.Tensor) -> str:
-    return str(tensor.dtype).removeprefix("torch.")
