@@ -41,7 +41,8 @@ class LoopbackCluster:
             "--no-dashboard",
             *self._flags,
         ]
-        environ = {**os.environ, "PYTHONPATH": str(ROOT), "TMPDIR": str(self._folder), **environ}
+        paths = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+        environ = {**os.environ, "PYTHONPATH": paths, "TMPDIR": str(self._folder), **environ}
         with (self._folder / "log").open("ab") as log:
             process = subprocess.Popen(command, cwd=self._folder, env=environ, stdout=log, stderr=log)
         self._stack.enter_context(process)

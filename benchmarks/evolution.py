@@ -1,6 +1,6 @@
 """Compares the agents' loop with independent samples plus tuning, at equal model calls and equal GPU time.
 
-python -m benchmarks.evolution STEP HOME [TASK]... [--arms loop,samples] [--calls 16] [--budget 60] [--llm LLM]
+python -m benchmarks.evolution STEP HOME [TASK]... [--arms loop,samples] [--calls 8] [--budget 60] [--llm LLM]
 
   ask      needs no GPU. It takes up replies, screens them, and posts prompts in HOME/ARM/TASK, or asks --llm.
   judge    needs a GPU and no model. It tunes and times what is queued, for --budget seconds for each arm and task.
@@ -37,7 +37,7 @@ ARMS = {
     "no-repair": Mechanisms(repair=False),
     "no-memory": Mechanisms(memory=False),
 }
-GENERATION = 4
+GENERATION = 2  # kernels between one `judge` and the next
 SCREENING_TIMEOUT = 90  # the interpreter is slow, and a false hang would waste a repair
 
 
@@ -127,7 +127,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("home", type=Path, help="the folder of the stores and mailboxes")
     parser.add_argument("tasks", nargs="*", default=TASKS)
     parser.add_argument("--arms", default="loop,samples", help=f"of {', '.join(ARMS)}")
-    parser.add_argument("--calls", type=int, default=16, help="for each arm and task, over all rounds")
+    parser.add_argument("--calls", type=int, default=8, help="for each arm and task, over all rounds")
     parser.add_argument("--budget", type=float, default=60)
     parser.add_argument("--llm")
     options = parser.parse_args(arguments)

@@ -3,7 +3,7 @@
 import itertools
 from pathlib import Path
 
-from benchmarks.evolution import STARTS, Experiment, main
+from benchmarks.evolution import GENERATION, STARTS, Experiment, main
 from tests.agents.stand_ins import answer, improver, source
 
 OPTIONS = ["home", "rms_norm", "--calls", "10"]
@@ -31,7 +31,7 @@ def test_both_arms_get_equal_calls_through_a_mailbox(machine, capsys):
         machine.has_gpu = True
         main(["judge", *OPTIONS])
     loop, samples = notebooks()
-    assert len(loop.asked("draft")) == 4  # however often it was asked before the GPU had judged them
+    assert len(loop.asked("draft")) == GENERATION  # however often it was asked before the GPU had judged them
     assert len({each.request.text for each in samples.asked("draft")}) == 1
     loop, samples = rows(capsys)
     assert (loop[3], samples[3:6], int(loop[5]) > 1) == ("10", ["10", "10 of 10", "1"], True)
