@@ -10,6 +10,7 @@ from autoforge.task.model import Phase, Rival, TensorSpec
 Role = Literal["compile", "run", "rivals", "probe"]
 Medium = Literal["graph", "tape", "muted tape", "eager"]  # a muted tape leaves the launches out
 MAIN_FILE = "__kernel__.py"
+LOG_FILE = "log"  # in a worker's scratch folder: all that it prints
 SLOW = "interpreter"  # the stage of a case that the interpreter gave up on
 CAPTURE = "capture"  # the stage of a failed capture, which only an untrusted kernel is rejected for
 

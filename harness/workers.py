@@ -20,7 +20,7 @@ from autoforge.errors import MachineError
 from autoforge.harness import caches
 from autoforge.harness.channel import Channel
 from autoforge.harness.parents import Parent
-from autoforge.harness.protocol import Fault, Reply, Request, Start
+from autoforge.harness.protocol import LOG_FILE, Fault, Reply, Request, Start
 from autoforge.harness.turns import Turns, stop_if_cancelled
 from autoforge.records import KILLED, TIMED_OUT
 
@@ -49,7 +49,7 @@ class Worker:
         self._folder, self._in_use = start.scratch, caches.hold(start.cache.parent)
         ours, theirs = socket.socketpair()
         with theirs:
-            self.pid = parent.start(self._folder / "log", theirs.fileno())
+            self.pid = parent.start(self._folder / LOG_FILE, theirs.fileno())
         ours.settimeout(START_SECONDS)
         self._channel = Channel(ours, MAX_REPLY_BYTES)
         self._status: int | None = None
@@ -160,7 +160,7 @@ class Worker:
     def _last_words(self) -> str:
         # The folder is the worker's to change, so the log may have become a link or a pipe.
         with contextlib.suppress(OSError):
-            log = os.open(self._folder / "log", os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+            log = os.open(self._folder / LOG_FILE, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
             try:
                 text = os.pread(log, 600, max(os.fstat(log).st_size - 600, 0)).decode(errors="replace").strip()
             finally:

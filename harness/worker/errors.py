@@ -1,6 +1,7 @@
 """Turns an exception in a worker into words that help to mend the kernel."""
 
 import re
+import tempfile
 import traceback
 from pathlib import Path
 
@@ -8,7 +9,8 @@ import torch
 
 from autoforge.errors import TaskError
 from autoforge.harness.functions import first_lines
-from autoforge.harness.protocol import MAIN_FILE, Fault, KernelFiles
+from autoforge.harness.protocol import LOG_FILE, MAIN_FILE, Fault, KernelFiles
+from autoforge.harness.triton_private import passes
 from autoforge.harness.triton_private.interpreter import Unsupported
 from autoforge.harness.triton_private.offline import explain
 from autoforge.records import Verdict
@@ -31,6 +33,8 @@ def verdict_of(error: BaseException, files: KernelFiles | None) -> Verdict:
         )
     if complaint := explain(error):
         return Verdict("rejected", "compile", place + complaint)
+    if passes.FAILED in str(error):
+        return Verdict("rejected", "compile", place + passes.failed_pass(Path(tempfile.gettempdir(), LOG_FILE)))
     words = f"{place}{type(error).__name__}: {first_lines(error)}".rstrip(": ")
     if isinstance(error, torch.OutOfMemoryError):
         return Verdict("skipped", None, words[:300])

@@ -3,7 +3,7 @@ import pytest
 from autoforge.harness.nvidia_tools import parse_counters
 from autoforge.jobs import ClimbJob, TrialJob
 from autoforge.search.behaviour import behaviour_of
-from tests.project import KERNEL
+from tests.project import KERNEL, kernel_that
 
 pytestmark = pytest.mark.xdist_group("kernel files")
 
@@ -36,6 +36,30 @@ def test_valid_and_the_compiler_rule_configs_out(running):
     assert [verdict.status for verdict in verdicts] == ["passed", "skipped", "rejected"]
     assert verdicts[2].stage == "compile"
     assert "power of 2, in `at = tl.program_id(0)" in verdicts[2].reason
+
+
+@pytest.mark.parametrize(
+    ("cause", "words"),
+    [
+        (
+            "k.py:9:5: error: 'scf.if' op is odd\n    for i in flat:\n    ^",
+            ": 'scf.if' op is odd, in `for i in flat:`",
+        ),
+        ("python: Layout.cpp:7: f(): Assertion `fits' failed.", ": Assertion `fits' failed."),
+        ("", ""),
+    ],
+)
+def test_a_failed_pass_is_named_with_its_cause(running, cause, words):
+    """In the form that Triton 3.6 prints. A kernel that really breaks a pass would be mended by a later Triton."""
+    ending = (
+        "\nmodule {\n}\nk.py:1:0: error: Failures have been detected while processing an MLIR pass pipeline\n"
+        "k.py:1:0: note: Pipeline failed while executing [`%s` on 'builtin.module' operation]: reproducer generated"
+    )
+    printed = "k.py:2:1: error: an earlier config's" + ending % "Coalesce" + "\n" + cause + ending % "FuseLoops"
+    source = kernel_that(f"print({printed!r}, flush=True)\nraise RuntimeError('PassManager::run failed')")
+    (trial,) = running.perform(TrialJob(running.kernel(source), {}, running.task.workloads))
+    assert trial.verdict.stage == "compile"
+    assert trial.verdict.reason.endswith(f"candidate.py:16: the compiler's pass FuseLoops failed{words}")
 
 
 def test_behaviour_comes_from_compiled_code_and_not_from_names(running):
