@@ -12,6 +12,7 @@ TIMED_OUT = "timed out after"  # in the reason of every verdict on a hang
 KILLED = "was killed from outside"  # in the reason of every verdict on a worker that got SIGKILL
 JUDGE_LOST = "its judge was lost"  # opens the reason of a job that was given up, which the next run tries again
 NOT_SERVED, NO_BACKWARD = "serves() declines this size", "it has no forward and backward"  # whatever the config
+RULED_OUT = "valid() rules this config out"
 
 Config = dict[str, Any]
 Status = Literal["passed", "rejected", "unchecked", "skipped"]

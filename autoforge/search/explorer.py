@@ -5,10 +5,10 @@ import random
 from collections.abc import Mapping, Sequence
 
 from autoforge.kernel import Kernel
-from autoforge.records import NO_BACKWARD, NOT_SERVED, Config, Trial, Variant
+from autoforge.records import NO_BACKWARD, NOT_SERVED, RULED_OUT, Config, Trial, Variant
 from autoforge.search.archive import Archive, VariantKey, mean_time
 from autoforge.search.defaults import own_variant
-from autoforge.search.planner import GOALS_AT_ONCE, Planner
+from autoforge.search.planner import GOALS_AT_ONCE, RULED_OUT_COSTS, Planner
 from autoforge.search.proposer import Candidate
 from autoforge.search.safety import safety_of
 from autoforge.search.space import Space
@@ -37,7 +37,7 @@ class Explorer:
         self._all, self._cores = list(range(len(groups))), cores
         self._pending: dict[int, tuple[Variant, list[int]]] = {}
         self._busy: set[tuple[VariantKey, int]] = set()
-        self.tried: set[VariantKey] = set()
+        self._met, self._tried = set[VariantKey](), set[VariantKey]()  # with and without those that `valid` ruled out
         self.has_passed = self._owns_are_tried = self._default_is_tried = False
         self._safety = safety_of(archive, kernel.id)
         self._plan_afresh()
@@ -80,10 +80,16 @@ class Explorer:
         for group in groups:
             self._planner.goals[group].pending.discard(self._space.point(variant.config))
             self._learn(variant, group)
+        if variant.key in self._met and variant.key not in self._tried:
+            self._planner.refund(self._space.point(variant.config))
         if variant.config in self._safety.probes or self._archive.fault(variant):
             self._safety, before = safety_of(self._archive, self.kernel.id), self._safety
             if self._safety.interface != before.interface:
                 self._plan_afresh()
+
+    def effort(self) -> float:
+        """In configs, with those under way."""
+        return len(self._tried) + len(self._pending) + RULED_OUT_COSTS * (len(self._met) - len(self._tried))
 
     def best_times(self) -> list[float]:
         return self._best_times
@@ -114,7 +120,9 @@ class Explorer:
         if len(trials) < len(workloads):
             return
         is_sound = self._archive.is_sound(variant)
-        self.tried.add(variant.key)
+        self._met.add(variant.key)
+        if not _are_ruled_out(trials):
+            self._tried.add(variant.key)
         for trial in trials:
             self._planner.goals[group].is_served &= trial.verdict.reason not in (NOT_SERVED, NO_BACKWARD)
             self.has_passed |= is_sound and trial.verdict.status == "passed"
@@ -176,6 +184,10 @@ class Explorer:
 
 def _works(trial: Trial) -> bool:
     return trial.verdict.status == "passed" and all(launch.spills < MANY_SPILLS for launch in trial.launches)
+
+
+def _are_ruled_out(trials: Sequence[Trial]) -> bool:
+    return all(trial.verdict.reason == RULED_OUT for trial in trials)
 
 
 def _spread(groups: list[int]) -> list[int]:

@@ -24,6 +24,7 @@ WORTH_TIMING = 0.02  # a goal's share of the largest expected gain
 CHEAP = 0.5  # as a share of a compile, for which a config is timed at every goal, since models miss narrow optima
 REAL_GAIN = 1.01
 PATIENCE = 32
+RULED_OUT_COSTS = 1 / 16  # of a config's turn: `valid` answers with no compile, but a space may be nearly all such
 
 
 @dataclass
@@ -55,7 +56,8 @@ class Planner:
         self._compile_seconds: dict[Point, float] = {}
         self._working, self._compiling = Surrogate(space, rng), Surrogate(space, rng)
         self._scatter = space.shuffled(rng)
-        self._choices = self._gained_at = 0
+        self._choices, self._spent, self._gained_at = 0, 0.0, 0.0
+        self._charged: set[Point] = set()
 
     def learn(self, number: int, point: Point, us: float | None, works: bool, compile_seconds: float) -> None:
         goal = self.goals[number]
@@ -63,16 +65,22 @@ class Planner:
         self._compile_seconds[point] = max(self._compile_seconds.get(point, 0.0), compile_seconds)
         if us is not None:
             if us * REAL_GAIN < goal.best_us:
-                self._gained_at = self._choices
+                self._gained_at = self._spent
             goal.times.append((point, us))
             goal.best_us = min(goal.best_us, us)
         if us is not None or not works:
             goal.tpe.learn(point, 1 / us if us else 0.0)
 
+    def refund(self, point: Point) -> None:
+        """A choice that `valid` ruled out is no sign that the gains have dried up."""
+        if point in self._charged:
+            self._charged.remove(point)
+            self._spent -= 1 - RULED_OUT_COSTS
+
     def has_converged(self) -> bool:
         """Whether nothing was gained for as long as it took to get here, and each best has met its neighbours."""
         timed = [goal for goal in self.goals if goal.times]
-        if not timed or self._choices - self._gained_at < max(PATIENCE, self._gained_at):
+        if not timed or self._spent - self._gained_at < max(PATIENCE, self._gained_at):
             return False
         return not any(goal.is_open(point) for goal in timed for point in self._space.neighbours(goal.leaders()[0]))
 
@@ -85,7 +93,8 @@ class Planner:
         choice = self._by_promise(goals, modelled) if modelled else self._start(goals)
         choice = choice or self._any_left()
         if choice and any(goal.times for goal in self.goals):
-            self._choices += 1
+            self._choices, self._spent = self._choices + 1, self._spent + 1
+            self._charged.add(choice[0])
         return choice and (choice[0], [goal.number for goal in choice[1]])
 
     def _start(self, goals: list[Goal]) -> tuple[Point, list[Goal]] | None:

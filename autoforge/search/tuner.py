@@ -90,7 +90,7 @@ class Tuner:
     def _promise(self, explorer: Explorer, fastest: Sequence[float]) -> float:
         """Its share of the turns, which is 0 once it has had all that it has earned."""
         kernel, pairs = explorer.kernel, zip(explorer.best_times(), fastest, strict=True)
-        count = len(explorer.tried) + sum(each is explorer for each in self._asked.values())
+        count = explorer.effort()
         behind = min((own / best for own, best in pairs if own < math.inf), default=None)
         if not explorer.has_passed:
             return float(count < GIVE_UP_AFTER)

@@ -14,7 +14,7 @@ from autoforge.harness.functions import leaves, run_as_module
 from autoforge.harness.protocol import MAIN_FILE, Fault, Signature, Start
 from autoforge.harness.triton_private.pins import pinned
 from autoforge.harness.worker.program import Program
-from autoforge.records import NO_BACKWARD, NOT_SERVED, Config, Interface, is_launch_key
+from autoforge.records import NO_BACKWARD, NOT_SERVED, RULED_OUT, Config, Interface, is_launch_key
 from autoforge.sources import canonical
 
 MAX_CHOICES = 10_000
@@ -39,7 +39,7 @@ class KernelFile:
         if serves and not serves(dict(signature.values), self._start.environment.gpu):
             return NOT_SERVED
         if valid and not valid(self._keywords(config), dict(signature.values)):
-            return "valid() rules this config out"
+            return RULED_OUT
         return None
 
     def program(self, config: Config, phase: str, inputs: list[Any], grad_outputs: Callable[[Any], Any]) -> Program:
