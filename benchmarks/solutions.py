@@ -3,10 +3,11 @@
 SOLUTIONS is the folder that `autoforge export --format kernelbench` wrote. KernelBench's dependencies must be
 installed. With no GPU, only its static check and its loader are run. The exit status is 1 if a solution fails.
 
-python -m benchmarks.solutions PATH_OF_A_CHECKOUT SOLUTIONS [--precision fp32] [--timeout 900]
+python -m benchmarks.solutions PATH_OF_A_CHECKOUT SOLUTIONS [--precision fp32] [--timeout 900] [--jobs 1]
 """
 
 import argparse
+import functools
 import importlib
 import json
 import os
@@ -14,11 +15,13 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from benchmarks.common import print_table
+from benchmarks.quiet_card import QuietCard
 
 CHECKS, TIMINGS = 5, 100  # as KernelBench's batch script has them
 THRESHOLDS = (0, 0.5, 0.8, 1, 1.5, 2)
@@ -34,12 +37,14 @@ def main() -> None:
     parser.add_argument("solutions", type=Path)
     parser.add_argument("--precision", choices=["fp32", "fp16", "bf16"], default="fp32")
     parser.add_argument("--timeout", type=float, default=900, help="seconds for each solution")
+    parser.add_argument("--jobs", type=int, default=1, help="solutions at once. Each is timed while the others wait")
     parser.add_argument("--report", type=Path, help=argparse.SUPPRESS)  # in the process for one solution
     arguments = parser.parse_args()
     checkout, solutions = arguments.checkout.resolve(), arguments.solutions.resolve()
     if arguments.report:
         outcome: Outcome = {}
-        for found in _evaluate(_problem(checkout, solutions), solutions, arguments.precision):
+        card = QuietCard(arguments.report.parent)
+        for found in _evaluate(_problem(checkout, solutions), solutions, arguments.precision, card):
             arguments.report.write_text(json.dumps(outcome := outcome | found))  # a later step may crash
         return
     if not (checkout / "src" / "kernelbench" / "eval.py").is_file():
@@ -48,7 +53,9 @@ def main() -> None:
     if not files:
         parser.error(f"{solutions} has no level_L_problem_N_sample_0_kernel.py.")
     problems = [_problem(checkout, file) for file in files]
-    outcomes = [_in_a_new_process(checkout, file, arguments.precision, arguments.timeout) for file in files]
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(max(arguments.jobs, 1)) as pool:
+        evaluate = functools.partial(_in_a_new_process, checkout, Path(scratch), arguments.precision, arguments.timeout)
+        outcomes = list(pool.map(evaluate, files))
     _print(problems, outcomes)
     sys.exit(not all(map(_passed, outcomes)))
 
@@ -59,25 +66,24 @@ def _problem(checkout: Path, solution: Path) -> Path:
     return found or sys.exit(f"{checkout} has no problem {number} of level {level}, which {solution.name} solves.")
 
 
-def _in_a_new_process(checkout: Path, solution: Path, precision: str, timeout: float) -> Outcome:
+def _in_a_new_process(checkout: Path, scratch: Path, precision: str, timeout: float, solution: Path) -> Outcome:
     """A CUDA fault spoils the process that it happens in."""
     environ = os.environ | {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "HF_HUB_OFFLINE": "1"}
     environ["PYTHONPATH"] = os.pathsep.join([str(checkout / "src"), *sys.path])
     print(solution.name, file=sys.stderr)
-    with tempfile.TemporaryDirectory() as scratch:
-        report = Path(scratch, "report.json")
-        command = [sys.executable, "-m", "benchmarks.solutions", str(checkout), str(solution)]
-        command += ["--precision", precision, "--report", str(report)]
-        try:
-            done = subprocess.run(command, env=environ, capture_output=True, text=True, timeout=timeout)
-            last_words = done.stderr.strip().rpartition("\n")[2] or f"its process ended with {done.returncode}"
-            crash = last_words if done.returncode else None
-        except subprocess.TimeoutExpired:
-            crash = f"stopped after {timeout:g} s"
-        return {"crash": crash, **(json.loads(report.read_text()) if report.exists() else {})}
+    report = scratch / f"{solution.stem}.json"
+    command = [sys.executable, "-m", "benchmarks.solutions", str(checkout), str(solution)]
+    command += ["--precision", precision, "--report", str(report)]
+    try:
+        done = subprocess.run(command, env=environ, capture_output=True, text=True, timeout=timeout)
+        last_words = done.stderr.strip().rpartition("\n")[2] or f"its process ended with {done.returncode}"
+        crash = last_words if done.returncode else None
+    except subprocess.TimeoutExpired:
+        crash = f"stopped after {timeout:g} s"
+    return {"crash": crash, **(json.loads(report.read_text()) if report.exists() else {})}
 
 
-def _evaluate(problem: Path, solution: Path, precision: str) -> Iterator[Outcome]:
+def _evaluate(problem: Path, solution: Path, precision: str, card: QuietCard) -> Iterator[Outcome]:
     import torch
 
     evaluator, timing, checker = (
@@ -92,6 +98,7 @@ def _evaluate(problem: Path, solution: Path, precision: str) -> Iterator[Outcome
         yield {"verdict": "loads"}
         return
     device = torch.device("cuda", 0)
+    _time_alone(timing, card)
     result = evaluator.eval_kernel_against_ref(
         original,
         custom,
@@ -115,6 +122,18 @@ def _evaluate(problem: Path, solution: Path, precision: str) -> Iterator[Outcome
         options = {"num_trials": TIMINGS, "use_torch_compile": name != "eager", "precision": precision}
         stats = timing.measure_ref_program_time(problem.name, original, device=device, **options)
         yield {name: stats["mean"] / result.runtime if stats else None}
+
+
+def _time_alone(timing: Any, card: QuietCard) -> None:
+    """The evaluator and the baselines both ask KernelBench's `timing` for their timer."""
+    timer_named = timing.get_timing_function
+
+    def timer(method: str, model: Callable[..., Any], inputs: list[Any], **options: Any) -> Any:
+        model(*inputs)  # torch.compile works at the first call, for which nobody need wait
+        with card.alone():
+            return timer_named(method)(model, inputs, **options)
+
+    timing.get_timing_function = lambda method: functools.partial(timer, method)
 
 
 def _passed(outcome: Outcome) -> bool:

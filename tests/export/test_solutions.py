@@ -9,6 +9,7 @@ import runpy
 import shutil
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -26,6 +27,7 @@ from autoforge.importing.process import Probe
 from autoforge.importing.request import make_request
 from autoforge.task.load import load_task
 from benchmarks import simulated_gpu
+from benchmarks.quiet_card import QuietCard
 from tests.export.stores import NO_GPU, crown, kernel_at
 from tests.project import HAS_GPU, KERNEL, ROOT, Project
 
@@ -271,8 +273,9 @@ def test_only_an_unchanged_solution_is_replaced(tmp_path):
 STAND_IN = {
     "torch": "from unittest.mock import Mock\ncuda, device = Mock(**{'get_device_name.return_value': 'a'}), Mock()\n",
     "kernelbench/kernel_static_checker": "def validate_kernel_static(code, **options):\n    return True, [], []\n",
-    "kernelbench/timing": "def measure_ref_program_time(name, source, use_torch_compile, **options):\n"
-    "    return {'mean': 1.0 if use_torch_compile else 6.0}\n",
+    "kernelbench/timing": "def get_timing_function(method):\n    return lambda model, inputs: model(*inputs)\n"
+    "def measure_ref_program_time(name, source, use_torch_compile, **options):\n"
+    "    return {'mean': get_timing_function('events')(float, [1 if use_torch_compile else 6])}\n",
     "kernelbench/eval": "from types import SimpleNamespace as Result\nget_torch_dtype_from_string = str\n"
     "def eval_kernel_against_ref(original, custom, **options):\n"
     "    assert 'class ModelNew' in custom, 'no ModelNew'\n"
@@ -285,9 +288,25 @@ def test_the_benchmark_reports_losses_and_failures(work, gated):
         work.write(f"src/{name}.py", text)
     work.write(f"run/{gated.name}", gated.read_text())
     work.write(f"run/{gated.name.replace('sample_0', 'sample_1')}", "")
-    command = [sys.executable, "-m", "benchmarks.solutions", work.folder, work.folder / "run"]
+    command = [sys.executable, "-m", "benchmarks.solutions", work.folder, work.folder / "run", "--jobs", "2"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=600)
     assert done.returncode == 1, done.stderr
     assert "| level2/7_Gated | passed | correct | 2 | 3 | 0.5 |" in done.stdout
     assert "| failed | - | - | - | AssertionError: no ModelNew |" in done.stdout
     assert "| torch.compile | 50% | 0% | 0% | 0% | 0% | 0% |" in done.stdout
+
+
+def test_a_timing_waits_until_the_others_are_ready_to_time_too(tmp_path):
+    first, second, events = QuietCard(tmp_path), QuietCard(tmp_path), []
+
+    def time_first():
+        with first.alone():
+            events.append("timed")
+
+    (timing := threading.Thread(target=time_first, daemon=True)).start()
+    timing.join(0.3)
+    events.append("ready")
+    with second.alone():
+        events.append("timed")
+    timing.join(60)
+    assert events == ["ready", "timed", "timed"]
