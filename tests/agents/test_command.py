@@ -1,12 +1,14 @@
 import shlex
 import sys
 import threading
+import time
 
 import psutil
 
 from autoforge.agents.backends import open_backend
 from autoforge.agents.backends.base import Transcript
 from autoforge.journal import Brief, Request
+from tests.project import ROOT
 
 REQUEST = Request("1", "command", Brief("draft"), "the task", "½ " * 100_000)
 
@@ -53,3 +55,18 @@ def test_a_command_and_its_children_end_with_the_run(tmp_path):
     thread.join()
     assert (transcript.ending, int(transcript.text)) == ("failed", child.pid)
     assert all(each.status() == psutil.STATUS_ZOMBIE for each in psutil.wait_procs([child], 2)[1])
+
+
+def test_a_command_ends_when_its_caller_is_killed():
+    code = (
+        "from autoforge.agents.backends.base import Transcript\n"
+        "from tests.agents.test_command import REQUEST, open_backend\n"
+        "open_backend('command/sleep 600').complete(REQUEST, 1000, Transcript())"
+    )
+    with psutil.Popen([sys.executable, "-c", code], cwd=ROOT) as caller:
+        while caller.poll() is None and len(children := caller.children()) < 2:
+            time.sleep(0.01)
+        names = [child.name() for child in children]
+        caller.kill()
+    assert "sleep" in names
+    assert all(each.status() == psutil.STATUS_ZOMBIE for each in psutil.wait_procs(children, 3)[1])

@@ -6,8 +6,10 @@ import shlex
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
@@ -17,6 +19,7 @@ from autoforge.journal import Request
 from autoforge.sources import digest
 
 TIMEOUT_SECONDS = 1800.0
+_GUARD = "import os, sys; sys.stdin.read(); os.killpg(int(sys.argv[1]), 9)"
 
 
 class Command(Backend):
@@ -42,7 +45,8 @@ class Command(Backend):
                 transcript.end("denied", f"it can't be started: {error.strerror}")
                 return
             transcript.billable = True
-            status = _wait(process, [out, errors], transcript)
+            with _guarded(process.pid):
+                status = _wait(process, [out, errors], transcript)
             transcript.text = _read(out)
             if _size(out) > MAX_REPLY_BYTES:
                 transcript.end("truncated")
@@ -51,6 +55,16 @@ class Command(Backend):
             else:
                 cause = "it was ended before it had finished" if status is None else f"it exited with status {status}"
                 transcript.end("failed", ": ".join(filter(None, [cause, _read(errors).strip()[-300:]])))
+
+
+@contextlib.contextmanager
+def _guarded(group: int) -> Iterator[None]:
+    """If we are killed, the guard's input closes and it ends the command, which might otherwise go on spending."""
+    words = [sys.executable, "-I", "-S", "-c", _GUARD, str(group)]
+    quiet = subprocess.DEVNULL
+    with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True) as guard:
+        yield
+        guard.kill()
 
 
 def _wait(process: "subprocess.Popen[bytes]", outputs: list[IO[bytes]], transcript: Transcript) -> int | None:
