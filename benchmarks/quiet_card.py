@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 class QuietCard:
-    """From its making until its process ends, it counts as using the card."""
+    """From its making until it is closed, it counts as using the card."""
 
     def __init__(self, folder: Path) -> None:
         self._card, self._queue = (os.open(folder / name, os.O_RDWR | os.O_CREAT) for name in ("card", "queue"))
@@ -25,6 +25,10 @@ class QuietCard:
             fcntl.flock(self._card, fcntl.LOCK_UN)
             fcntl.flock(self._queue, fcntl.LOCK_UN)
             self._join()
+
+    def close(self) -> None:
+        os.close(self._card)
+        os.close(self._queue)
 
     def _join(self) -> None:
         """After all who wait to time, or they would sit out this process's next preparation too."""

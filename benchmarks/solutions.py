@@ -7,6 +7,7 @@ python -m benchmarks.solutions PATH_OF_A_CHECKOUT SOLUTIONS [--precision fp32] [
 """
 
 import argparse
+import contextlib
 import functools
 import importlib
 import json
@@ -43,9 +44,9 @@ def main() -> None:
     checkout, solutions = arguments.checkout.resolve(), arguments.solutions.resolve()
     if arguments.report:
         outcome: Outcome = {}
-        card = QuietCard(arguments.report.parent)
-        for found in _evaluate(_problem(checkout, solutions), solutions, arguments.precision, card):
-            arguments.report.write_text(json.dumps(outcome := outcome | found))  # a later step may crash
+        with contextlib.closing(QuietCard(arguments.report.parent)) as card:
+            for found in _evaluate(_problem(checkout, solutions), solutions, arguments.precision, card):
+                arguments.report.write_text(json.dumps(outcome := outcome | found))  # a later step may crash
         return
     if not (checkout / "src" / "kernelbench" / "eval.py").is_file():
         parser.error(f"{checkout} has no src/kernelbench/eval.py.")
