@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from autoforge.api.history import counting
 from autoforge.kernel import Kernel
-from autoforge.records import JUDGE_LOST, TIMED_OUT, Environment, Record, judged
+from autoforge.records import TIMED_OUT, Environment, Record, judged
 from autoforge.search.archive import Archive
 from autoforge.search.single import SingleStandings
 from autoforge.search.standings import Standings
@@ -35,6 +35,6 @@ def standings_by_card(
 
 
 def shows_a_fault(record: Record) -> bool:
-    """Of the kernel's own, and not of a compiler, a slow machine or a lost judge."""
+    """Of the kernel's own, and not of a compiler or a slow machine."""
     reasons = [v.reason or "" for _, v in judged(record) if v.status == "rejected" and v.stage != "compile"]
-    return any(TIMED_OUT not in reason and not reason.startswith(JUDGE_LOST) for reason in reasons)
+    return any(TIMED_OUT not in reason for reason in reasons)

@@ -2,10 +2,8 @@
 
 import json
 import re
-import tempfile
 import zipfile
 from io import BytesIO
-from pathlib import Path
 
 from packaging.version import Version
 
@@ -13,7 +11,7 @@ from autoforge.errors import UsageError
 from autoforge.export import wheels
 from autoforge.export.order import Delivery, Order
 from autoforge.export.package import Package, build
-from autoforge.export.trying import try_out
+from autoforge.export.trying import try_files
 from autoforge.export.writing import Files, Folder, replace_file, sha256
 from autoforge.sources import digest
 
@@ -24,9 +22,9 @@ def as_wheel(order: Order) -> Delivery:
     path = order.out / wheels.file_name(order.name, order.version)
     wheels.require_ours(path)
     package = build(order)
-    wheel = wheels.pack(order.name, order.version, _encoded(package), package.requirements)
+    wheel = wheels.pack(order.name, order.version, package.encoded, package.requirements)
     with zipfile.ZipFile(BytesIO(wheel)) as archive:
-        checks = _tried(order, {name: archive.read(name) for name in archive.namelist()}, order.name)
+        checks = try_files(order, {name: archive.read(name) for name in archive.namelist()}, order.name)
     if passed := _passed(checks):
         wheels.require_ours(path)
         replace_file(path, wheel)
@@ -35,7 +33,7 @@ def as_wheel(order: Order) -> Delivery:
 
 def as_source(order: Order) -> Delivery:
     package = build(order)
-    return _as_folder(order, package, _encoded(package), ".")
+    return _as_folder(order, package, package.encoded, ".")
 
 
 def as_hf_kernels(order: Order) -> Delivery:
@@ -44,7 +42,7 @@ def as_hf_kernels(order: Order) -> Delivery:
         raise UsageError(f"the code imports {', '.join(barred)}, which the kernels library forbids. Export a wheel.")
     targets = {each.environment.gpu.backend for subject in order.subjects for each in subject.selections}
     backends = [*sorted(backend.replace("hip", "rocm") for backend in targets), "cpu"]
-    own = _encoded(package)
+    own = package.encoded
     files = {"README.md": own["README.md"]}
     for backend in backends:
         variant = own | {"metadata.json": _hub_metadata(order, package, own, backend)}
@@ -56,7 +54,7 @@ def _as_folder(order: Order, package: Package, files: Files, inside: str) -> Del
     folder = Folder(order.out / order.name, files)
     folder.require_ours()
     laid_out = {f"{order.name}/{name}": content for name, content in files.items()}
-    checks = _tried(order, laid_out, f"{order.name}/{inside}")
+    checks = try_files(order, laid_out, f"{order.name}/{inside}")
     if passed := _passed(checks):
         folder.write()
     return Delivery(folder.root if passed else None, package.requirements, checks)
@@ -76,16 +74,5 @@ def _hub_metadata(order: Order, package: Package, files: Files, backend: str) ->
     return json.dumps(metadata, indent=1).encode()
 
 
-def _tried(order: Order, files: Files, inside: str) -> list[dict[str, str]]:
-    with tempfile.TemporaryDirectory(prefix="autoforge-") as scratch:
-        for name, content in files.items():
-            replace_file(Path(scratch, "site", name), content)
-        return try_out(order, Path(scratch, "site", inside), Path(scratch))
-
-
 def _passed(checks: list[dict[str, str]]) -> bool:
     return all(check["status"] != "failed" for check in checks)
-
-
-def _encoded(package: Package) -> Files:
-    return {name: text.encode(errors="backslashreplace") for name, text in package.files.items()}

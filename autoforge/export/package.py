@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import jinja2
@@ -15,6 +15,7 @@ from autoforge.export.provenance import provenance_of
 from autoforge.export.signatures import Signature
 from autoforge.export.tables import TaskFolder, kernel_module
 from autoforge.export.vendoring import Vendor, runtime_files
+from autoforge.export.writing import Files
 from autoforge.task.model import spell
 
 BASE_REQUIREMENTS = ("torch>=2.11", "triton>=3.6")
@@ -25,6 +26,11 @@ _PINS = "autoforge.harness.triton_private.pins"
 class Package:
     files: dict[str, str]
     pinned: dict[str, str]  # distributions, with their versions
+    data: Files = field(default_factory=dict)
+
+    @property
+    def encoded(self) -> Files:
+        return {name: text.encode(errors="backslashreplace") for name, text in self.files.items()} | self.data
 
     @property
     def requirements(self) -> list[str]:
@@ -39,7 +45,8 @@ def build(order: Order, with_layers: bool = False) -> Package:
     roles = {folder.findings.role: folder.task.name for folder in reversed(folders) if folder.findings.role}
     runtime = {f"autoforge.export.runtime.{name}" for name in ("selftest", "applying", "plugins")}
     runtime |= {_PINS for folder in folders if folder.task.pinned}
-    package = Package(vendor.files(), vendor.requirements)
+    data = {f"_tasks/{each.name}/{path.name}": path.read_bytes() for each in subjects for path in each.task.data}
+    package = Package(vendor.files(), vendor.requirements, data)
     context = {"order": order, "folders": folders, "roles": roles, "with_layers": with_layers}
     context["functions"] = [Signature(folder.task, folder.findings, folder.subject.task) for folder in folders]
     context["requirements"] = package.requirements

@@ -3,11 +3,13 @@
 import json
 import re
 import sys
+import tempfile
 from pathlib import Path
 
 from autoforge.errors import UsageError
 from autoforge.export.describing import run_python
 from autoforge.export.order import Order
+from autoforge.export.writing import Files, replace_file
 
 _START = """\
 import importlib, importlib.util, sys
@@ -21,7 +23,15 @@ importlib.import_module(name + ".selftest").main(["--no-timing", "--report", rep
 _NOT_COPIED = re.compile(r"\b(ModuleNotFoundError|ImportError|FileNotFoundError): (.*)")
 
 
-def try_out(order: Order, folder: Path, scratch: Path) -> list[dict[str, str]]:
+def try_files(order: Order, files: Files, inside: str) -> list[dict[str, str]]:
+    """The checks of the package that lies at `inside` among the files."""
+    with tempfile.TemporaryDirectory(prefix="autoforge-") as scratch:
+        for name, content in files.items():
+            replace_file(Path(scratch, "site", name), content)
+        return _try_out(order, Path(scratch, "site", inside), Path(scratch))
+
+
+def _try_out(order: Order, folder: Path, scratch: Path) -> list[dict[str, str]]:
     report, installed = scratch / "report.json", installed_only(order)
     done = run_python(["-c", _START, order.name, str(folder), str(report)], installed, cwd=scratch)
     if report.exists():
@@ -34,7 +44,7 @@ def try_out(order: Order, folder: Path, scratch: Path) -> list[dict[str, str]]:
         if check["status"] == "failed" and (missing := _NOT_COPIED.search(check["detail"])):
             raise UsageError(
                 f"{check['task']} can't stand alone: {missing[2]}. Only the Python files that an `import` statement "
-                "names are copied. Nothing was written."
+                "names, and the files under the task's `data`, are copied. Nothing was written."
             )
     return checks
 

@@ -1,4 +1,4 @@
-"""A task with its Python files, for a machine that shares no disk with this one."""
+"""A task with its files, for a machine that shares no disk with this one."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,7 +10,7 @@ from autoforge.task.model import Function, Task
 @dataclass(frozen=True)
 class Parcel:
     task: Task  # whose paths are relative to the folder that it is unpacked in
-    files: dict[Path, str]
+    files: dict[Path, bytes]
 
     @classmethod
     def of(cls, task: Task) -> "Parcel":
@@ -27,12 +27,14 @@ class Parcel:
             files.update({folder / name: text for name, text in imports.files.items()})
             return replace(function, file=function.file and folder / function.file.name, roots=(folder,))
 
-        return cls(task.with_functions(packed), files)
+        moved = task.with_functions(packed)
+        data = {moved.reference.roots[0] / path.name: path.read_bytes() for path in task.data}
+        return cls(moved, {name: text.encode() for name, text in files.items()} | data)
 
     def unpack(self, home: Path) -> Task:
-        for name, text in self.files.items():
+        for name, content in self.files.items():
             (home / name).parent.mkdir(parents=True, exist_ok=True)
-            (home / name).write_text(text, "utf-8")
+            (home / name).write_bytes(content)
         return self.task.with_functions(
             lambda each: replace(each, file=each.file and home / each.file, roots=(home / each.roots[0],))
         )

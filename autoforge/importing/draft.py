@@ -77,6 +77,8 @@ class Draft:
             yield f"pythonpath: {_flow([relative(path) for path in self.pythonpath])}"
         if self.generator:
             yield f"generator: {REFERENCE_FILE}:{self.generator}  # makes the inputs that have structure"
+        if data := [name for name in self.files if not name.endswith(".py")]:
+            yield f"data: {_flow(data)}  # files that the generator reads"
         yield "inputs:  # the reference's arguments, in order"
         yield from (f"  {name}: {_flow(value)}" for name, value in self.inputs.items())
         if self.mutates:

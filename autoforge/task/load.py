@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from autoforge.errors import UsageError, suggest
-from autoforge.sources import Imports, digest, read_text
+from autoforge.sources import Imports, digest, file_digest, read_text
 from autoforge.task.document import Document, Location
 from autoforge.task.domain import DomainReader
 from autoforge.task.dtypes import is_float
@@ -69,6 +69,7 @@ class _Loader:
             seeds=tuple(self.seed(seed, ["seeds", index]) for index, seed in enumerate(form.seeds)),
             bundled_seeds=tuple(sorted((BUNDLED_SEEDS / self.path.parent.name).glob("*.py"))) if is_bundled else (),
             pythonpath=self.pythonpath,
+            data=tuple(self.data(written, reference, ["data", index]) for index, written in enumerate(form.data)),
             generator=self.optional(form.generator, ["generator"]),
             oracle=self.optional(form.oracle, ["oracle"]),
             mutates=self.tensor_names("mutates", form.mutates, domain),
@@ -102,6 +103,18 @@ class _Loader:
         function = self.function(written, at)
         file = function.file or self.path.parent / function.module
         return file.with_name(f"{file.name}:{function.name}")
+
+    def data(self, written: str, reference: Function, at: Location) -> Path:
+        """Its name is kept if it is a link, since that is the name that the code opens."""
+        self.existing(written, at)
+        path = self.path.parent / written.strip().replace("\\", "/")
+        path = path.parent.resolve() / path.name
+        if not (path.is_file() and os.access(path, os.R_OK)) or path.suffix == ".py":
+            raise self.document.error(at, f"data: {written} must be a readable file, and not a Python one")
+        if not reference.file or path.parent != reference.file.parent:
+            cause = f"data: {written} must lie beside the reference's file, since it travels with that"
+            raise self.document.error(at, cause)
+        return path
 
     def function(self, written: str, at: Location) -> Function:
         module, _, name = (part.strip() for part in written.rpartition(":"))
@@ -160,6 +173,7 @@ class _Loader:
             "grad": list(task.grad),
             "allow": sorted(task.allow),
             "tolerance": [task.rel_rms, _fingerprint(task.compare), task.deterministic],
+            **({"data": {path.name: file_digest(path) for path in task.data}} if task.data else {}),
         }
 
 

@@ -174,6 +174,7 @@ class Task:
     seeds: tuple[Path, ...] = ()
     bundled_seeds: tuple[Path, ...] = ()
     pythonpath: tuple[Path, ...] = ()
+    data: tuple[Path, ...] = ()  # files that the task's functions read, beside the reference's
     generator: Function | None = None
     oracle: Function | None = None
     mutates: tuple[str, ...] = ()

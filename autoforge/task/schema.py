@@ -194,6 +194,7 @@ class TaskForm(Form):
     cases: Table[dict[str, Any]] = {}
     seeds: Listed[str] = []
     pythonpath: Listed[str] = []
+    data: Listed[str] = []
     generator: str | None = None
     oracle: str | None = None
     mutates: Listed[str] = []

@@ -216,6 +216,12 @@ def test_a_flashinfer_solution_runs_its_kernel_or_raises(work, _launches, monkey
     assert _launches.total() == 1
 
 
+def test_a_package_carries_the_recorded_inputs_that_its_self_test_reads(work):
+    done = export(work, "scaling", "source", KERNEL, {"BLOCK": 2048})
+    (copy,) = Path(done.path).glob("_tasks/*/recorded.safetensors")
+    assert copy.read_bytes() == (work.folder / "scaling/recorded.safetensors").read_bytes()
+
+
 @pytest.mark.parametrize(
     ("task", "form", "remedy"),
     [
@@ -300,13 +306,13 @@ def test_a_timing_waits_until_the_others_are_ready_to_time_too(tmp_path):
     first, second, events = QuietCard(tmp_path), QuietCard(tmp_path), []
 
     def time_first():
-        with first.alone():
+        with contextlib.closing(first), first.alone():
             events.append("timed")
 
     (timing := threading.Thread(target=time_first, daemon=True)).start()
     timing.join(0.3)
     events.append("ready")
-    with second.alone():
+    with contextlib.closing(second), second.alone():
         events.append("timed")
     timing.join(60)
     assert events == ["ready", "timed", "timed"]
