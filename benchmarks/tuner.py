@@ -9,7 +9,7 @@
     untuned      tunes a sweep of M, and compares sizes between its workloads with their own tuned best
     liger        tunes liger-kernel's layers, and times them in a fresh process with the configs and without
 
-A config's loss is its time over the best one's, in a race between them.
+A config's loss is its time over the best one's, in a race between them. For `stock` it is from the exhaustive times.
 """
 
 import argparse
@@ -46,7 +46,8 @@ KERNEL = HERE / "matmul" / "kernel.py"
 Sizes = Sequence[tuple[int, int, int]]
 FOUR = [(4096, 4096, 4096), (1793, 1792, 1792), (16, 14336, 4096), (512, 4096, 14336)]
 SWEEP, UNTUNED = ([(m, 4096, 4096) for m in rows] for rows in ((16, 128, 1024, 8192), (40, 200, 600, 1500, 5000)))
-SAMPLE = 48
+SAMPLE = 24  # about as many as it gets through in the time that we take
+SWEEP_SECONDS, OWN_BEST_SECONDS = 30, 45  # the second run also has the first one's binaries and winners
 
 
 def task_of(folder: Path, sizes: Sizes) -> Task:
@@ -86,10 +87,13 @@ def exhaustive(keep: Path) -> None:
             print(json.dumps(row | {"compile_s": trial.compile_seconds}), file=file)
 
 
+def exhaustive_ranking(keep: Path, size: Sequence[int]) -> list[dict[str, Any]]:
+    rows = map(json.loads, (keep / "matmul.jsonl").read_text().splitlines())
+    return sorted((row for row in rows if row["us"] and row["case"] == list(size)), key=lambda row: row["us"])
+
+
 def exhaustive_leaders(keep: Path, sizes: Sizes) -> list[list[Config]]:
-    rows = [row for row in map(json.loads, (keep / "matmul.jsonl").read_text().splitlines()) if row["us"]]
-    rows.sort(key=lambda row: row["us"])
-    return [[row["config"] for row in rows if tuple(row["case"]) == size][:FINALISTS] for size in sizes]
+    return [[row["config"] for row in exhaustive_ranking(keep, size)[:FINALISTS]] for size in sizes]
 
 
 def losses(keep: Path, sizes: Sizes, ours: Sequence[Config], leaders: Sequence[Sequence[Config]]) -> list[float]:
@@ -123,7 +127,8 @@ def stock(keep: Path) -> None:
     with tempfile.TemporaryDirectory() as cache:
         words, environ = [sys.executable, str(KERNEL.with_name("stock.py")), str(SAMPLE)], {"TRITON_CACHE_DIR": cache}
         found = json.loads(subprocess.check_output(words, env=os.environ | environ))
-    lost = losses(keep, FOUR[:1], [found["config"]], exhaustive_leaders(keep, FOUR[:1]))
+    ranking = exhaustive_ranking(keep, FOUR[0])
+    lost = [row["us"] / ranking[0]["us"] for row in ranking if row["config"] == found["config"]]
     print_table(
         ["triton.autotune's configs", "Seconds", "Loss"], [[SAMPLE, f"{found['seconds']:.1f}", _shown(lost)[0]]]
     )
@@ -131,13 +136,13 @@ def stock(keep: Path) -> None:
 
 def untuned(keep: Path) -> None:
     with tempfile.TemporaryDirectory() as name:
-        tuned(home := Path(name), SWEEP, 60)
+        tuned(home := Path(name), SWEEP, SWEEP_SECONDS)
         task = load_task(home)
         history = read_history(home / "store.db", task.name)
         records = counting(history, task, history.results[-1].environment)
         points = dispatch.points(Standings(Archive(task, read_seeds(task), records)))
         nearest = [min(points, key=lambda point: abs(math.log(point.size.dims["M"] / size[0]))) for size in UNTUNED]
-        own_best = tuned(home, UNTUNED, 60)[0]
+        own_best = tuned(home, UNTUNED, OWN_BEST_SECONDS)[0]
     lost = losses(keep, UNTUNED, [point.climb.variant.config for point in nearest], [[best] for best in own_best])
     distinct = len({point.climb.variant.key for point in points})
     print_table(
