@@ -48,6 +48,8 @@ class Loop:
         finals = 7 + 3 * len(self.workloads) + len(neighbours(self.workloads))
         reserve = min(finals, budget.seconds / 3) if self.timed else 0.0
         stop = FIRST_FINALS_SECONDS
+        if all(map(self.standings.winner, self.workloads)):
+            self._judge_queue(until=min(stop, budget.seconds - reserve))
         while True:
             exhausted = self._search(until=min(stop, budget.seconds - min(reserve, budget.left * 0.6)))
             began = budget.elapsed
@@ -56,6 +58,14 @@ class Loop:
             if exhausted or budget.left < (max(0.05 * budget.seconds, 2.0) if self.timed else TICK_SECONDS):
                 return exhausted
             reserve, stop = max(budget.elapsed - began, reserve / 2), 2 * budget.elapsed
+
+    def _judge_queue(self, until: float) -> None:
+        """New kernels get a verdict and a first time before more configs of the old ones take the cores."""
+        while self.budget.elapsed < until:
+            self._propose(essential_only=True)
+            if not self._candidates():
+                return
+            self._collect("judging the queue")
 
     def _search(self, until: float) -> bool:
         """Past `until`, only what a first result needs goes on."""

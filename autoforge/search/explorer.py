@@ -76,7 +76,7 @@ class Explorer:
         variant, groups = self._pending.pop(candidate)
         self._busy -= {(variant.key, group) for group in groups}
         if unfinished := self._lacking(variant.config, groups):
-            self._firsts.append((variant.config, unfinished))
+            self._firsts.insert(0, (variant.config, unfinished))  # it keeps its place before later hints
         for group in groups:
             self._planner.goals[group].pending.discard(self._space.point(variant.config))
             self._learn(variant, group)

@@ -1,6 +1,7 @@
 import pytest
 
 from autoforge.jobs import Answer, ClimbJob, TrialJob
+from autoforge.kernel import Kernel
 from autoforge.records import Interface
 from autoforge.search.archive import Archive
 from tests.search.world import INTERFACE, KERNEL, LARGE, SMALL, TASK, World, bowl, run, trials_of
@@ -24,6 +25,15 @@ def test_a_later_run_repeats_nothing_not_even_what_failed_to_compile():
     assert list(trials_of(*worlds).values()) == [1] * 96
     assert all(not isinstance(job, ClimbJob | TrialJob) and not job.entrants for job in worlds[-1].jobs)
     assert Archive(TASK, [KERNEL], history).cells(SMALL) == live.archive.cells(SMALL)
+
+
+def test_a_later_run_judges_its_queue_before_it_tunes_again():
+    run(World(12), history := [])
+    queued = [Kernel(f"# draft {number}", origin="model") for number in range(2)]
+    run(world := World(1000), history, queued=queued)
+    jobs = [(type(job), job.kernel) for job in world.jobs if isinstance(job, ClimbJob | TrialJob)]
+    assert jobs[:4] == [(kind, kernel) for kind in (ClimbJob, TrialJob) for kernel in queued]
+    assert (TrialJob, KERNEL) in jobs
 
 
 @pytest.mark.parametrize("seconds", [30, 90, 400])

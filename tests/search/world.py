@@ -96,8 +96,8 @@ class World:
         return trial(subject, us, workload)
 
 
-def run(world, history, task=TASK, single=False, beside_default=False):
-    archive = Archive(task, [KERNEL], history)
+def run(world, history, task=TASK, single=False, beside_default=False, queued=()):
+    archive = Archive(task, [KERNEL, *queued], history)
     standings = (SingleStandings if single else Standings)(archive, beside_default=beside_default)
 
     def keep(record):
