@@ -1,5 +1,7 @@
 """Triton's interpreter, mended where it is silently wrong, and watching every address."""
 
+import functools
+import sys
 import time
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +10,7 @@ import ml_dtypes
 import numpy as np
 import triton
 import triton.language as tl
+from triton.language.extra import cuda
 from triton.runtime import interpreter as stock
 from triton.runtime.jit import JITFunction
 
@@ -43,6 +46,7 @@ class Interpreter:
                 setattr(tl.tensor, name, lambda *args, _member=member, **kwargs: _member(*args, **kwargs))
         _mend_arithmetic()
         _mend_arguments()
+        _ignore_dependent_launch()
         provide_libdevice()
 
     def __call__(self, function: Any, *args: Any, grid: tuple[int, int, int], warmup: bool, **kwargs: Any) -> None:
@@ -129,6 +133,13 @@ class _Memory:
 
 def _active(pointers: Any, mask: Any) -> Any:
     return pointers[np.broadcast_to(np.asarray(mask, bool), pointers.shape)]
+
+
+def _ignore_dependent_launch() -> None:
+    """Here each launch ends before the next begins, so there is nothing to wait for."""
+    for name in ("gdc_wait", "gdc_launch_dependents"):
+        for module in (cuda, sys.modules[cuda.__name__], cuda.gdc):  # Triton makes its `cuda` package twice
+            setattr(module, name, functools.wraps(getattr(module, name))(lambda: None))
 
 
 def _mend_arguments() -> None:

@@ -62,6 +62,14 @@ def test_a_failed_pass_is_named_with_its_cause(running, cause, words):
     assert trial.verdict.reason.endswith(f"candidate.py:16: the compiler's pass FuseLoops failed{words}")
 
 
+def test_a_dependent_launch_is_checked_with_no_gpu(running):
+    source = KERNEL.replace("    at =", "    gdc_launch_dependents()\n    tl.extra.cuda.gdc_wait()\n    at =")
+    source = source.replace("SPACE =", "from triton.language.extra.cuda import gdc_launch_dependents\nSPACE =")
+    kernel = running.kernel(source.replace("len(x), BLOCK)\n", "len(x), BLOCK, launch_pdl=True)\n"))
+    (climb,) = running.perform(ClimbJob(kernel, {}, running.task.region()))
+    assert climb.verdict.status == "passed", climb.verdict.reason
+
+
 def test_behaviour_comes_from_compiled_code_and_not_from_names(running):
     boastful = KERNEL.replace("scale", "wgmma").replace(
         "    at =", "    # cp.async.bulk.tensor.2d.shared; wgmma.mma_async\n    at ="
