@@ -9,6 +9,7 @@ import torch
 from autoforge.harness.functions import leaves, resolve
 from autoforge.harness.memory import torch_dtype
 from autoforge.harness.protocol import Capture, Precompile, Reply, Request, Slot
+from autoforge.harness.worker.inductor import tune_in_rounds
 from autoforge.harness.worker.program import Program, Recording, eager
 from autoforge.harness.worker.running import Running
 from autoforge.task.model import Rival
@@ -78,5 +79,6 @@ class RivalRunning(Running):
             return gated
 
         if rival not in self._compiled:
+            tune_in_rounds()
             self._compiled[rival] = torch.compile(resolve(rival.function), backend=backend, dynamic=False)
         return self._compiled[rival]
