@@ -60,7 +60,8 @@ class Loop:
             reserve, stop = max(budget.elapsed - began, reserve / 2), 2 * budget.elapsed
 
     def _judge_queue(self, until: float) -> None:
-        """New kernels get a verdict and a first time before more configs of the old ones take the cores."""
+        """What an earlier run left comes before more configs: its races' unchecked winners, and new kernels."""
+        self._perform(self.standings.climbs(self.workloads), until, "checking the winners")
         while self.budget.elapsed < until:
             self._propose(essential_only=True)
             if not self._candidates():

@@ -2,7 +2,7 @@ import pytest
 
 from autoforge.jobs import Answer, ClimbJob, TrialJob
 from autoforge.kernel import Kernel
-from autoforge.records import Interface
+from autoforge.records import Climb, Interface
 from autoforge.search.archive import Archive
 from tests.search.world import INTERFACE, KERNEL, LARGE, SMALL, TASK, World, bowl, run, trials_of
 
@@ -34,6 +34,13 @@ def test_a_later_run_judges_its_queue_before_it_tunes_again():
     jobs = [(type(job), job.kernel) for job in world.jobs if isinstance(job, ClimbJob | TrialJob)]
     assert jobs[:4] == [(kind, kernel) for kind in (ClimbJob, TrialJob) for kernel in queued]
     assert (TrialJob, KERNEL) in jobs
+
+
+def test_a_later_run_first_checks_the_winner_of_a_race_that_the_budget_left_unchecked():
+    run(World(12), history := [])
+    cut = [record for record in history if isinstance(record, Climb)][-1]
+    run(world := World(1000), history[: history.index(cut)])
+    assert (type(world.jobs[0]), world.jobs[0].config) == (ClimbJob, cut.variant.config)
 
 
 @pytest.mark.parametrize("seconds", [30, 90, 400])
