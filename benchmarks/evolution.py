@@ -5,6 +5,7 @@ python -m benchmarks.evolution STEP HOME [TASK]... [--arms loop,samples] [--call
   ask      needs no GPU. It takes up replies, screens them, and posts prompts in HOME/ARM/TASK, or asks --llm.
   judge    needs a GPU and no model. It tunes and times what is queued, for --budget seconds for each arm and task.
   live     does both at once, with --llm, on a GPU that can reach it.
+  replay   needs a GPU and no model. It judges the published run's replies afresh, for --budget seconds each.
   compare  prints the results, on any machine.
 
 Repeat `ask` until no prompt waits, and then `judge`, until `ask` has no calls left.
@@ -13,6 +14,7 @@ Repeat `ask` until no prompt waits, and then `judge`, until `ask` has no calls l
 import argparse
 import statistics
 import sys
+import tarfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,6 +32,7 @@ from benchmarks.common import print_table
 TASKS = ["dora_compose", "splade_head", "rational_activation", "lora_linear", "add_rms_norm_quantize", "paged_decode"]
 # It has no splits, no tile shared among query heads, and no tensor cores. The file keeps quiet, since models read it.
 STARTS = {"paged_decode": Path(__file__).parent / "kernels" / "naive_decode.py"}
+MAILBOXES = Path(__file__).with_name("evolution_mailboxes.tar.xz")  # ARM/TASK/*.md, model-written and unedited
 ARMS = {
     "loop": Mechanisms(),
     "samples": Mechanisms(evolution=False, planner=False, repair=False, memory=False),
@@ -90,6 +93,13 @@ class Experiment:
             sys.exit("This step needs a GPU.")
         return f"{outcome.reason or outcome.status} on {outcome.device}, after {outcome.seconds:.0f} s"
 
+    def replay(self, llm: None, calls: int, budget: float) -> str:
+        with tarfile.open(MAILBOXES) as archive:
+            files = [file for file in archive if Path(file.name).parent == Path(self.arm, self.task)]
+            archive.extractall(self.home / "recorded", files, filter="data")
+        recording = self.home / "recorded" / self.arm / self.task
+        return self.judge(f"replay/{recording}", calls, budget) if files else "was not recorded"
+
     def row(self) -> list[object]:
         summary, authors = autoforge.show(self.task, store=self.store), self.notebook().authors
         working = sum(kernel.ok for kernel in summary.kernels if kernel.id in authors)
@@ -123,7 +133,7 @@ class Experiment:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("step", choices=["ask", "judge", "live", "compare"])
+    parser.add_argument("step", choices=["ask", "judge", "live", "replay", "compare"])
     parser.add_argument("home", type=Path, help="the folder of the stores and mailboxes")
     parser.add_argument("tasks", nargs="*", default=TASKS)
     parser.add_argument("--arms", default="loop,samples", help=f"of {', '.join(ARMS)}")
@@ -133,15 +143,15 @@ def main(arguments: Sequence[str] | None = None) -> None:
     options = parser.parse_args(arguments)
     if not set(arms := options.arms.split(",")) <= ARMS.keys():
         parser.error(f"--arms takes some of: {', '.join(ARMS)}")
-    if options.step in ("judge", "live") and bool(options.llm) != (options.step == "live"):
-        parser.error("`live` needs --llm, and `judge` takes none")
+    if options.step in ("judge", "live", "replay") and bool(options.llm) != (options.step == "live"):
+        parser.error("`live` needs --llm, and `judge` and `replay` take none")
     experiments = [Experiment(options.home, arm, task) for task in options.tasks for arm in arms]
     if options.step == "compare":
         headings = ["Task", "Arm", "Device", "Calls", "Kernels that work", "Moves to the winner", "Times, us"]
         print_table([*headings, "Over the fastest baseline", "Over dense cuDNN"], [each.row() for each in experiments])
         return
     for each in experiments:
-        step = each.ask if options.step == "ask" else each.judge
+        step = getattr(each, "judge" if options.step == "live" else options.step)
         print(f"{each.task}, {each.arm}: {step(options.llm, options.calls, options.budget)}", flush=True)
 
 

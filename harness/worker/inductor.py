@@ -8,7 +8,7 @@ ROUNDS = 4
 
 @functools.cache
 def tune_in_rounds() -> None:
-    """Inductor times each config once, for a few milliseconds, and its first ones may meet a card that was idle."""
+    """Inductor times each config once. A fast one then waits for a busy host, and may lose to a slow one."""
     from torch._inductor.runtime.triton_heuristics import CachingAutotuner  # slow to import
 
     once: Any = CachingAutotuner.benchmark_all_configs

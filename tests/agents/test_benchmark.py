@@ -52,3 +52,10 @@ def test_samples_stay_independent_in_a_live_run(machine, hire, capsys):
     samples = notebooks()[1]
     assert (len(samples.asked("draft")), len({each.request.text for each in samples.exchanges.values()})) == (10, 1)
     assert [row[3] for row in rows(capsys)] == ["10", "10"]
+
+
+def test_the_published_run_replays_whole(machine, capsys):
+    main(["replay", "home", "splade_head", "dora_compose"])
+    assert "dora_compose, samples: was not recorded" in capsys.readouterr().out
+    loop, samples = (Experiment(Path("home"), arm, "splade_head") for arm in ("loop", "samples"))
+    assert [(each.calls(), len(each.notebook().authors)) for each in (loop, samples)] == [(8, 7), (8, 8)]
