@@ -87,9 +87,10 @@ class Standings:
     def climbs(self, workloads: list[Workload]) -> list[Job]:
         """One climb for each config that would win somewhere, over all the workloads that it would win."""
         claims: dict[VariantKey, tuple[Variant, list[Workload]]] = {}
-        for workload in sorted(workloads, key=self._gain, reverse=True):  # the budget may not reach the last
-            if claimant := self._claimant(workload):
-                claims.setdefault(claimant.key, (claimant, []))[1].append(workload)
+        claimed = [(workload, claimant) for workload in workloads if (claimant := self._claimant(workload))]
+        claimed.sort(key=lambda pair: -self._gain(pair[0]))  # the budget may not reach the last
+        for workload, claimant in claimed:
+            claims.setdefault(claimant.key, (claimant, []))[1].append(workload)
         kernels = self.archive.kernels
         return [
             ClimbJob(kernels[variant.kernel], variant.config, self._task.region(won))
