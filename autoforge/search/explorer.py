@@ -119,16 +119,18 @@ class Explorer:
         trials = [trial for w in workloads if (trial := self._archive.trials[w.key].get(variant.key))]
         if len(trials) < len(workloads):
             return
-        is_sound = self._archive.is_sound(variant)
+        is_sound, may_be_best = self._archive.is_sound(variant), False
         self._met.add(variant.key)
-        if not _are_ruled_out(trials):
-            self._tried.add(variant.key)
         for trial in trials:
-            self._planner.goals[group].is_served &= trial.verdict.reason not in (NOT_SERVED, NO_BACKWARD)
+            if trial.verdict.reason != RULED_OUT:
+                self._tried.add(variant.key)
+            if trial.verdict.reason in (NOT_SERVED, NO_BACKWARD):
+                self._planner.goals[group].is_served = False
             self.has_passed |= is_sound and trial.verdict.status == "passed"
+            # A mean is no less than its least part, so most need no mean.
+            may_be_best |= trial.timing is not None and trial.timing.us < self._best_times[group]
         self._unplanned.append((variant, group, trials, is_sound))
-        # A mean is no less than its least part, so most need no mean.
-        if is_sound and any(trial.timing and trial.timing.us < self._best_times[group] for trial in trials):
+        if is_sound and may_be_best:
             us = mean_time([trial.us for trial in trials], workloads)
             if us is not None and us < self._best_times[group] and self._is_in_space(variant.config):
                 self._best_times[group] = us
@@ -184,10 +186,6 @@ class Explorer:
 
 def _works(trial: Trial) -> bool:
     return trial.verdict.status == "passed" and all(launch.spills < MANY_SPILLS for launch in trial.launches)
-
-
-def _are_ruled_out(trials: Sequence[Trial]) -> bool:
-    return all(trial.verdict.reason == RULED_OUT for trial in trials)
 
 
 def _spread(groups: list[int]) -> list[int]:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import TypeAdapter
 
 from autoforge.journal import Entry
-from autoforge.records import Climb, Counters, Race, Record, Trial
+from autoforge.records import Climb, Counters, Race, Record, Trial, Variant
 
 T = TypeVar("T")
 _KINDS: dict[str, type[Record]] = {"climb": Climb, "trial": Trial, "race": Race, "counters": Counters}
@@ -37,6 +37,25 @@ def decode(kind: type[T], text: str) -> T:
 
 def decode_result(kind: str, text: str) -> Record:
     return decode(_known(_KINDS, kind), text)
+
+
+class ResultDecoder:
+    """For many rows. A variant's trials share one object, whose key is then worked out once."""
+
+    def __init__(self) -> None:
+        self._variants: dict[str, Variant] = {}
+        self._trial = _validator(Trial).validate_json
+
+    def __call__(self, kind: str, text: str) -> Record:
+        if kind != "trial":
+            return decode_result(kind, text)
+        try:
+            trial: Trial = self._trial(text)
+        except ValueError:
+            return decode_result(kind, text)
+        spelled = text.rpartition(',"verdict":')[0] or text  # as text, since 1, 1.0 and True are equal
+        object.__setattr__(trial, "variant", self._variants.setdefault(spelled, trial.variant))
+        return trial
 
 
 def kind_of(entry: Entry) -> str:

@@ -11,14 +11,14 @@ from autoforge.journal import Attempt, Entry, Reply, Request
 from autoforge.kernel import Kernel
 from autoforge.records import Environment, Record
 from autoforge.sources import Imports
-from autoforge.store.codec import decode, decode_entry, decode_result
+from autoforge.store.codec import ResultDecoder, decode, decode_entry
 from autoforge.store.drivers import Snapshot
 from autoforge.store.location import Location as Location
 from autoforge.store.location import locate as locate
 from autoforge.store.opening import opened
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Stored:
     """A result, with what it belongs to."""
 
@@ -57,8 +57,11 @@ def read_history(path: Location, task: str, with_skipped: bool = True) -> Histor
         kernels, settings = kernels_of(store, task), settings_of(store, task)
         rows = store.execute(_RESULTS, {"task": task, "skipped": with_skipped})
         store.close()  # SQLite's writers wait for its readers
-        rows.sort()
-        results = [Stored(decode_result(kind, text), *settings[run], created) for _, run, kind, text, created in rows]
+        rows.sort(reverse=True)
+        decoder, results = ResultDecoder(), []
+        while rows:  # each row's memory goes to the records after it
+            _, run, kind, text, created = rows.pop()
+            results.append(Stored(decoder(kind, text), *settings[run], created))
     return History(kernels, results)
 
 

@@ -126,3 +126,10 @@ def test_writers_in_threads_may_create_one_store_together(store):
         list(pool.map(lambda card: write(store, RECORDS, environment=card), cards))
     history = read_history(store, TASK.name)
     assert [counting(history, TASK, card) for card in cards] == [RECORDS] * len(cards)
+
+
+def test_values_that_python_calls_equal_stay_different_configs(store):
+    with writing(store) as writer:
+        for value in (1, 1.0, True, 1):
+            writer.add(trial(variant(A=value), 1), [KERNEL])
+    assert [type(record.variant.config["A"]) for record in records_in(store)] == [int, float, bool, int]
