@@ -17,7 +17,7 @@ def nothing() -> None:
 @dataclass(frozen=True)
 class Program:
     timed: Callable[[Any], Any]  # takes what `setup` gave
-    setup: Callable[[], Any] = nothing  # untimed: the forward pass before a backward one, or a rival's `prepare`
+    setup: Callable[[], Any] = nothing  # untimed: the forward pass before a backward one
 
     def __call__(self) -> Any:
         return self.timed(self.setup())
@@ -29,6 +29,7 @@ class Recording:
     result: Any
     setup: Callable[[], object] = nothing
     state: Any = None  # what the setup graph writes and the timed one reads must stay allocated
+    program: Program | None = None  # and so must what the call holds, such as a rival's prepared arguments
 
 
 def eager(program: Program) -> Recording:
@@ -51,7 +52,7 @@ class Graphs:
     def record(self, program: Program) -> Recording:
         state, setup = (None, nothing) if program.setup is nothing else self._capture(program.setup)
         result, timed = self._capture(lambda: program.timed(state))
-        return Recording(timed, result, setup, state)
+        return Recording(timed, result, setup, state, program)
 
     def _capture(self, call: Callable[[], Any]) -> tuple[Any, Callable[[], object]]:
         graph = torch.cuda.CUDAGraph()
