@@ -1,6 +1,7 @@
 """Triton's interpreter, mended where it is silently wrong, and watching every address."""
 
 import functools
+import operator
 import sys
 import time
 from collections.abc import Callable
@@ -20,6 +21,14 @@ from autoforge.harness.triton_private.libdevice import provide_libdevice
 _BF16 = np.dtype(ml_dtypes.bfloat16)
 _FP8 = {tl.float8e4nv: ml_dtypes.float8_e4m3fn, tl.float8e5: ml_dtypes.float8_e5m2}
 _TF32_BITS = np.uint32(0xFFFFE000)
+_REDUCTIONS = {
+    "ADD": np.add,
+    "MIN": np.minimum,
+    "MAX": np.maximum,
+    "AND": np.bitwise_and,
+    "OR": np.bitwise_or,
+    "XOR": np.bitwise_xor,
+}
 
 AccessCheck = Callable[[str, Any, int], None]
 """Takes the verb, the addresses touched and the bytes at each. Raises a Fault to stop the access."""
@@ -46,7 +55,9 @@ class Interpreter:
                 setattr(tl.tensor, name, lambda *args, _member=member, **kwargs: _member(*args, **kwargs))
         _mend_arithmetic()
         _mend_arguments()
+        _mend_constants()
         _ignore_dependent_launch()
+        _add_descriptor_atomics()
         provide_libdevice()
 
     def __call__(self, function: Any, *args: Any, grid: tuple[int, int, int], warmup: bool, **kwargs: Any) -> None:
@@ -140,6 +151,24 @@ def _ignore_dependent_launch() -> None:
     for name in ("gdc_wait", "gdc_launch_dependents"):
         for module in (cuda, sys.modules[cuda.__name__], cuda.gdc):  # Triton makes its `cuda` package twice
             setattr(module, name, functools.wraps(getattr(module, name))(lambda: None))
+
+
+def _add_descriptor_atomics() -> None:
+    def reduce(self: Any, kind: Any, descriptor: Any, value: Any, indices: Any) -> Any:
+        combine = _REDUCTIONS[kind.name]
+        pointers, mask = descriptor.materialize_pointers(indices)
+        before = self.create_masked_load(pointers, mask, None, None, None, False)
+        after = stock.TensorHandle(combine(before.data, value.data), value.dtype.scalar)
+        return self.create_masked_store(pointers, after, mask, None, None)
+
+    stock.InterpreterBuilder.create_descriptor_reduce = reduce
+
+
+def _mend_constants() -> None:
+    """Here a loop's counter is Python's own integer, which a `tl.constexpr` can't follow in every operation."""
+    for name in ("mod", "and", "xor", "lshift", "rshift"):
+        apply = getattr(operator, f"__{name}__")
+        setattr(tl.constexpr, f"__r{name}__", lambda self, other, _apply=apply: tl.constexpr(_apply(other, self.value)))
 
 
 def _mend_arguments() -> None:
