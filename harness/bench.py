@@ -35,6 +35,8 @@ class Bench:
     def refill(self, case: Case, scale: float | None = None) -> None:
         """With a `scale`, the values are ones that no kernel has seen before."""
         self.arena.raw[: len(case.image)].copy_(case.image)
+        for slot in case.signature.grad_outputs if scale and case.is_thinned else ():
+            self._view(slot).normal_()  # a card multiplies zeros faster
         for slot in case.drawn if scale else ():
             if (tensor := self._view(slot)).element_size() > 1 and 0 not in slot.spec.strides:
                 tensor.mul_(scale or 1.0)

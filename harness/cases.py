@@ -2,22 +2,24 @@
 
 import collections
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
 from autoforge.errors import TaskError
-from autoforge.harness import expectation, inputs, memory
+from autoforge.harness import coarse, expectation, inputs, memory
 from autoforge.harness.expectation import Evidence, Expectation
 from autoforge.harness.protocol import Fault, Signature, Slot
-from autoforge.harness.reference import Reference, Results, differentiable
+from autoforge.harness.reference import Index, Reference, Results, differentiable, sample_blocks, thin_out
 from autoforge.harness.tolerance import widen
 from autoforge.records import Status
 from autoforge.sources import digest
 from autoforge.task.model import EdgeCase, Size, Task, TensorSpec
 
 SAMPLED_FROM_ELEMENTS, SAMPLED_FROM_FLOPS = 1 << 22, 2e9
+BACKWARD_SAMPLED_LATER = 10  # times as large, since a sampled backward pass is the weaker check
 COARSE_FROM_ELEMENTS = 1 << 31
 
 
@@ -48,6 +50,7 @@ class Case:
     may_alias: list[bool]  # for each result, whether the reference's shares an input's memory
     varies: bool  # whether the answer is more than one value repeated, which filling could give
     expected: Expectation | None
+    is_thinned: bool = False  # whether its `grad_outputs` are zero outside the oracle's blocks
 
     @property
     def bytes(self) -> int:
@@ -96,11 +99,12 @@ class Cases:
         oracle = self._task.oracle
         if oracle and not self._task.mutates and not self._task.compare:
             evidence, _, rng = self._evidence(Recipe(size), seed)
-            strict = replace(evidence, native=[None if own is None else own.to("meta") for own in evidence.native])
+            blanks = [None if own is None else own.to("meta") for own in evidence.native]
+            strict = replace(evidence, native=blanks, blocks=_blocks_of(blanks, rng))
             truths = Reference(self._task, size).in_float64([widen(x) for x in evidence.inputs])
             names = [f"result {number}" for number in range(len(truths))]
             try:
-                expectation.calibrated(strict, True, rng).hold(names, truths)
+                expectation.calibrated(strict, rng).hold(names, truths)
             except Fault as fault:
                 cause = f"{oracle} disagrees with the reference: {fault.reason}"
                 raise TaskError(oracle.task_file, oracle.line, cause) from None
@@ -127,12 +131,16 @@ class Cases:
             evidence, case, rng = self._evidence(recipe, seed, run_reference=judged or size.phase == "backward")
             if not judged:
                 return case
-            if largest >= COARSE_FROM_ELEMENTS and not any(size.key == w.key for w in task.workloads):
-                if any(own is not None and own.is_meta for own in evidence.native) or task.compare:
+            if self._is_past_int32(size):
+                if task.compare or (_is_blank(evidence.native) and (evidence.grad_outputs or not evidence.blocks)):
                     raise Unusable("the reference can't be compared at this size")
-                case.expected = expectation.coarse(evidence)
+                case.expected = coarse.past_int32(
+                    evidence if _is_blank(evidence.native) else replace(evidence, blocks=None)
+                )
+            elif evidence.grad_outputs and self._is_sampled(size) and not case.is_thinned and not task.compare:
+                case.expected = coarse.dense_gradients(evidence)
             else:
-                case.expected = expectation.calibrated(evidence, self._is_sampled(size), rng)
+                case.expected = expectation.calibrated(evidence, rng)
         except TaskError as error:
             if self.is_our_idea(recipe) or largest >= COARSE_FROM_ELEMENTS:
                 raise Unusable(error.cause) from None
@@ -148,10 +156,16 @@ class Cases:
 
     def _is_sampled(self, size: Size) -> bool:
         task = self._task
-        if not task.oracle or task.mutates or size.phase == "backward":
+        if not task.oracle or task.mutates:
             return False
         flops = task.flops.value(size.values) if task.flops else 0
-        return flops > SAMPLED_FROM_FLOPS or sum(s.elements for s in task.specs(size).values()) > SAMPLED_FROM_ELEMENTS
+        elements = sum(spec.elements for spec in task.specs(size).values())
+        excess = max(flops / SAMPLED_FROM_FLOPS, elements / SAMPLED_FROM_ELEMENTS)
+        return bool(excess > (BACKWARD_SAMPLED_LATER if size.phase == "backward" else 1))
+
+    def _is_past_int32(self, size: Size) -> bool:
+        largest = max(spec.elements for spec in self._task.specs(size).values())
+        return largest >= COARSE_FROM_ELEMENTS and not any(size.key == w.key for w in self._task.workloads)
 
     def _evidence(
         self, recipe: Recipe, seed: int, run_reference: bool = True
@@ -163,24 +177,30 @@ class Cases:
         signature, end = signature_of(task, size)
         image = memory.poison(torch.empty(end, dtype=torch.uint8, device=self._device), memory.AROUND_INPUTS)
         drawn = self._fill(image, signature, recipe, rng)
+        is_sampled, is_thinned = self._is_sampled(size), False
         if size.phase == "backward":
             outputs = differentiable(self._run_reference(image, signature, size)[0])
             slots, end = memory.lay_out(
                 [("grad_output" + f"[{i}]" * (len(outputs) > 1), _dense(t)) for i, t in enumerate(outputs)], end
             )
             image = torch.cat([image, memory.poison(image.new_empty(end - len(image)), memory.AROUND_INPUTS)])
+            # Draws take turns. With zeros the oracle gives exact gradients, and without them the reference's must do.
+            is_dense = recipe.draw % 2 == 1 and not _is_blank(outputs)
+            blocks = _blocks_of(outputs, rng) if is_sampled and not is_dense and not task.compare else None
             for slot in slots:
-                inputs.fill(memory.view(image, slot.offset, slot.spec), None, size, "", rng)
-            signature, drawn = replace(signature, grad_outputs=tuple(slots)), drawn + slots
+                inputs.fill(gradient := memory.view(image, slot.offset, slot.spec), None, size, "", rng)
+                if blocks:
+                    thin_out(gradient, blocks)
+            signature, drawn, is_thinned = replace(signature, grad_outputs=tuple(slots)), drawn + slots, bool(blocks)
         native, mutated, may_alias = self._run_reference(image, signature, size) if run_reference else ([], [], [])
         gradients = [f"the gradient of {name}" for name in task.grad if native and size.phase == "backward"]
         names = [*(f"result {number}" for number in range(len(native) - len(gradients))), *gradients]
         slots, end = memory.lay_out([(n, _dense(t)) for n, t in zip(names, native, strict=True) if t is not None], end)
         results = tuple(None if tensor is None else slots.pop(0) for tensor in native)
-        case = Case(
-            recipe, replace(signature, results=results), image, end, drawn, may_alias, any(map(_varies, native)), None
-        )
-        return Evidence(task, size, *_arguments(image, signature), native + mutated), case, rng
+        varies = any(map(_varies, native))
+        case = Case(recipe, replace(signature, results=results), image, end, drawn, may_alias, varies, None, is_thinned)
+        blocks = _blocks_of(native, rng) if is_sampled else None
+        return Evidence(task, size, *_arguments(image, signature), native + mutated, blocks), case, rng
 
     def _fill(self, image: torch.Tensor, signature: Signature, recipe: Recipe, rng: torch.Generator) -> list[Slot]:
         task, drawn = self._task, []
@@ -202,16 +222,16 @@ class Cases:
         self, image: torch.Tensor, signature: Signature, size: Size
     ) -> tuple[Results, Results, list[bool]]:
         """Its results, the final state of the inputs that it may change, and which results alias an input."""
+        if self._is_sampled(size) and self._is_past_int32(size) and (blanks := self._blanks(image, signature, size)):
+            return blanks, [], [False] * len(blanks)  # the oracle takes a moment, where this might take minutes
         task, scratch = self._task, image.clone()
         arguments, grad_outputs = _arguments(scratch, signature)
         try:
             results = Reference(task, size)(arguments, grad_outputs)
         except torch.OutOfMemoryError:
-            if not self._is_sampled(size):
+            if not self._is_sampled(size) or not (blanks := self._blanks(image, signature, size)):
                 raise
-            blanks = [x.to("meta") if isinstance(x, torch.Tensor) else x for x in arguments]
-            results = Reference(task, size)(blanks)
-            return results, [], [False] * len(results)
+            return blanks, [], [False] * len(blanks)
         given = {name: x for name, x in zip(task.inputs, arguments, strict=True) if isinstance(x, torch.Tensor)}
         for slot in slots_of(signature):
             span = slice(slot.offset, slot.offset + memory.aligned(slot.spec.bytes))
@@ -221,6 +241,16 @@ class Cases:
             raise self._mistake("returns no tensor. Return one, or list the inputs that it changes under `mutates`")
         may_alias = [t is not None and any(memory.overlap(t, x) for x in given.values()) for t in results]
         return results, [given[name] for name in task.mutates], may_alias
+
+    def _blanks(self, image: torch.Tensor, signature: Signature, size: Size) -> Results | None:
+        """The reference's results without their values, unless it needs values to run."""
+        sides = (
+            [x.to("meta") if isinstance(x, torch.Tensor) else x for x in side] for side in _arguments(image, signature)
+        )
+        try:
+            return Reference(self._task, size)(*sides)
+        except TaskError:
+            return None
 
     def _mistake(self, cause: str) -> TaskError:
         reference = self._task.reference
@@ -232,6 +262,15 @@ def _arguments(image: torch.Tensor, signature: Signature) -> tuple[list[Any], li
         return memory.view(image, each.offset, each.spec) if isinstance(each, Slot) else each
 
     return list(map(value, signature.arguments)), list(map(value, signature.grad_outputs))
+
+
+def _blocks_of(results: Sequence[torch.Tensor | None], rng: torch.Generator) -> list[Index] | None:
+    shape = next((result.shape for result in results if result is not None), ())
+    return sample_blocks(shape, rng.initial_seed()) if shape and 0 not in shape else None
+
+
+def _is_blank(results: Sequence[torch.Tensor | None]) -> bool:
+    return any(result is not None and result.is_meta for result in results)
 
 
 def _varies(result: torch.Tensor | None) -> bool:

@@ -11,13 +11,11 @@ from autoforge.errors import TaskError
 from autoforge.harness import memory, mismatch, tolerance
 from autoforge.harness.functions import first_lines, resolve
 from autoforge.harness.protocol import Mismatch
-from autoforge.harness.reference import Index, Reference, Results, sample_blocks
+from autoforge.harness.reference import Index, Reference, Results, pick
 from autoforge.task.model import Size, Task
 
 Check = Callable[[torch.Tensor], str | float | None]
 """Gives what is wrong, in words. Otherwise it may give the share of the tolerance that was used."""
-COARSE_ERROR = 0.1
-_CHUNK = 1 << 27
 
 
 @dataclass
@@ -49,93 +47,76 @@ class Evidence:
     size: Size
     inputs: list[Any]
     grad_outputs: list[torch.Tensor]
-    native: Results  # its results and then the mutated inputs; on the meta device if it didn't fit
+    native: Results  # its results and then the mutated inputs; on the meta device if it didn't run
+    blocks: list[Index] | None = None  # of each output, where the task's `oracle` stands in for the reference
 
     @property
     def mutated(self) -> list[int]:
         return [list(self.task.inputs).index(name) for name in self.task.mutates]
 
 
-def calibrated(evidence: Evidence, sampled: bool, rng: torch.Generator) -> Expectation:
+def calibrated(evidence: Evidence, rng: torch.Generator) -> Expectation:
     """Hold each result to the float64 oracle: on every element, or on blocks that the task's `oracle` computes."""
     task, native, count = evidence.task, evidence.native, len(evidence.inputs)
     if task.compare:
         return Expectation([], whole=lambda actual: _ask_task(evidence, actual))
-    reference = Reference(task, evidence.size)
-    shape = next((result.shape for result in native if result is not None), ())
-    blocks = sample_blocks(shape, rng.initial_seed()) if sampled and shape and 0 not in shape else None
+    reference, blocks = Reference(task, evidence.size), evidence.blocks
+    gradients = len(task.grad) if evidence.grad_outputs else 0
+    picked = [blocks] * (len(native) - gradients) + [None] * gradients
 
     def oracle(wide: list[Any]) -> Results:
         if blocks:
-            return reference.slices(blocks, wide)
+            return reference.slices(blocks, wide[:count], wide[count:])
         return [*reference.in_float64(wide[:count], wide[count:]), *(wide[at] for at in evidence.mutated)]
 
     given = [*evidence.inputs, *evidence.grad_outputs]
     truths = oracle(list(map(tolerance.widen, given)))
-    _check_forms(task, truths, native, blocks)
+    _check_forms(task, truths, native, picked)
     sigmas = (
         [None] * len(truths)
         if task.rel_rms
-        else tolerance.sensitivities(oracle, given, truths, "tf32" in task.allow, rng)
+        else tolerance.sensitivities(oracle, given, truths, "tf32" in task.allow, bool(gradients), rng)
     )
     befores = [None] * (len(native) - len(task.mutates)) + [evidence.inputs[at] for at in evidence.mutated]
     expectation = Expectation([], bytes=sum(2 * y.nbytes for y in truths if y is not None))
-    for truth, sigma, own, before in zip(truths, sigmas, native, befores, strict=True):
+    for truth, sigma, own, before, parts in zip(truths, sigmas, native, befores, picked, strict=True):
         if truth is None or own is None:
             expectation.checks.append(None)
             continue
-        check = _value_check(task, truth, sigma, own, blocks)
+        check = _value_check(task, truth, sigma, own, parts)
         expectation.checks.append(check if before is None else _leaving_alone(before, truth, own, check))
         expectation.finite &= bool(truth.double().abs().le(_largest(own.dtype)).all())
     return expectation
 
 
-def coarse(evidence: Evidence) -> Expectation:
-    """For a case too large for float64, which is there to catch offsets that overflow."""
-
-    def check_against(own: torch.Tensor) -> Check:
-        def check(actual: torch.Tensor) -> str | None:
-            for start in range(0, own.numel(), _CHUNK):
-                wanted, got = (t.reshape(-1)[start : start + _CHUNK].float() for t in (own, actual))
-                near = torch.isclose(got, wanted, COARSE_ERROR, COARSE_ERROR * _scale(wanted), equal_nan=True)
-                if near.float().mean() < 0.9999:
-                    first = start + int(near.logical_not().byte().argmax())
-                    return (
-                        f"the values are wrong from flat index {first:,} on. Widen offsets to int64 before multiplying"
-                    )
-            return None
-
-        return check
-
-    return Expectation([None if own is None else check_against(own.contiguous()) for own in evidence.native])
-
-
 def _value_check(
     task: Task, truth: torch.Tensor, sigma: torch.Tensor | None, own: torch.Tensor, blocks: list[Index] | None
 ) -> Check:
-    def pick(tensor: torch.Tensor) -> torch.Tensor:
-        return torch.stack([tensor[index] for index in blocks]) if blocks else tensor
-
     if not own.is_floating_point():
         # Where the two precisions round an integer differently, either is right.
-        other = truth if own.is_meta else pick(own)
-        return lambda actual: mismatch.of_integers(pick(actual), truth, other, blocks)
+        other = truth if own.is_meta else pick(own, blocks)
+        return lambda actual: mismatch.of_integers(pick(actual, blocks), truth, other, blocks)
     if task.rel_rms:
-        return lambda actual: mismatch.of_budget(pick(actual), truth, task.rel_rms or 0.0)
+        budget, has_no_holes = task.rel_rms, bool(blocks) and bool(truth.isfinite().all())
+        has_no_holes = has_no_holes and (own.is_meta or bool(_finite(own).all()))
+        return lambda actual: holes_in(actual, has_no_holes) or mismatch.of_budget(pick(actual, blocks), truth, budget)
     assert sigma is not None
     band = tolerance.band(truth, sigma, own.dtype)
-    band = band if own.is_meta else band.admitting(pick(own))
+    band = band if own.is_meta else band.admitting(pick(own, blocks))
     finite_everywhere = bool(blocks) and band.all_finite and (own.is_meta or bool(_finite(own).all()))
 
     def check(actual: torch.Tensor) -> str | float:
-        scores = band.scores(picked := pick(actual))
+        scores = band.scores(picked := pick(actual, blocks))
         if (used := band.used(scores)) > 1:
             return mismatch.of_floats(picked, band, scores, blocks)
-        if finite_everywhere and not (finite := _finite(actual)).all():
-            return mismatch.of_holes(actual, ~finite)
-        return used
+        return holes_in(actual, finite_everywhere) or used
 
     return check
+
+
+def holes_in(actual: torch.Tensor, must_be_finite: bool) -> str | None:
+    """Outside the blocks that are compared, this is what shows a value that was never written."""
+    return mismatch.of_holes(actual, ~finite) if must_be_finite and not (finite := _finite(actual)).all() else None
 
 
 def _leaving_alone(before: torch.Tensor, truth: torch.Tensor, own: torch.Tensor, check: Check) -> Check:
@@ -150,12 +131,13 @@ def _leaving_alone(before: torch.Tensor, truth: torch.Tensor, own: torch.Tensor,
     return both
 
 
-def _check_forms(task: Task, truths: Results, native: Results, blocks: list[Index] | None) -> None:
+def _check_forms(task: Task, truths: Results, native: Results, picked: Sequence[list[Index] | None]) -> None:
     wanted = [
-        None if own is None else [len(blocks), *own[blocks[0]].shape] if blocks else list(own.shape) for own in native
+        None if own is None else [len(blocks), *own[blocks[0]].shape] if blocks else list(own.shape)
+        for own, blocks in zip(native, picked, strict=True)
     ]
     if (found := [None if truth is None else list(truth.shape) for truth in truths]) != wanted:
-        function = task.oracle if blocks and task.oracle else task.reference
+        function = task.oracle if any(picked) and task.oracle else task.reference
         cause = f"in float64, {function} gives the shapes {found}, and the reference's are {wanted}"
         raise TaskError(function.task_file, function.line, cause)
 
@@ -181,7 +163,3 @@ def _finite(tensor: torch.Tensor) -> torch.Tensor:
 
 def _largest(dtype: torch.dtype) -> float:
     return torch.finfo(dtype).max / 2 if dtype.is_floating_point and dtype.itemsize > 1 else math.inf
-
-
-def _scale(tensor: torch.Tensor) -> float:
-    return float(tolerance.root_mean_square(tensor.nan_to_num(0.0, 0.0, 0.0)))

@@ -38,13 +38,16 @@ def of_integers(
     return f"{where(wrong, 'are off', blocks)}. {first}. {_hint(actual, wrong, blocks)}".rstrip(". ")
 
 
-def of_budget(actual: torch.Tensor, truth: torch.Tensor, budget: float) -> str | None:
+def of_budget(actual: torch.Tensor, truth: torch.Tensor, budget: float) -> str | float:
+    """What is wrong, or else the share of the budget that was used."""
     wide = actual.double()
     if (holes := (wide.isfinite() != truth.isfinite()) | (truth.isinf() & (wide != truth))).any():
         return of_holes(actual, holes)
     error = _relative_error(actual, truth.to(actual.dtype) if actual.element_size() > 1 else truth)
     budget = max(budget, min(budget * RMS_NEEDS_ELEMENTS / max(truth.numel(), 1), 0.9))  # a few values average nothing
-    return None if error <= budget else f"the relative RMS error is {error:.3g}, and the task allows {budget:g}"
+    return (
+        error / budget if error <= budget else f"the relative RMS error is {error:.3g}, and the task allows {budget:g}"
+    )
 
 
 def of_holes(actual: torch.Tensor, holes: torch.Tensor) -> str:

@@ -18,6 +18,7 @@ from autoforge.task.model import Rival, Workload
 
 FIRST_LOOK_SAMPLES = 5
 CONTENDS_WITHIN = 1.5  # of the fastest baseline's time; a slower one keeps its first timing
+NAMED_CONTENDS_WITHIN = 3.0  # a task names the baselines that its users compare with
 MIN_ROUNDS, MAX_ROUNDS, RACE_US = 15, 31, 200_000
 
 
@@ -133,9 +134,8 @@ class Races:
 def _contenders(peers: dict[str, Peer]) -> dict[str, float]:
     times = {name: peer.timing.us for name, peer in peers.items() if peer.timing}
     fastest = min((us for name, us in times.items() if peers[name].role == "baseline"), default=0.0)
-    return {
-        name: us for name, us in times.items() if peers[name].role == "yardstick" or us <= fastest * CONTENDS_WITHIN
-    }
+    limits = {name: CONTENDS_WITHIN if name in ("eager", "torch.compile") else NAMED_CONTENDS_WITHIN for name in times}
+    return {name: us for name, us in times.items() if peers[name].role == "yardstick" or us <= fastest * limits[name]}
 
 
 def _rounds(peers: dict[str, Peer], job: RaceJob) -> int:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
 from autoforge.errors import TaskError
@@ -16,7 +17,7 @@ from autoforge.task.model import Function, Size, Task
 Index = tuple[int | slice, ...]
 Results = list[torch.Tensor | None]
 
-SAMPLED_BLOCKS, BLOCK_ROWS = 6, 64
+BLOCK_ROWS, SAMPLED_ROWS, MAX_BLOCKS = 64, 6 * 64, 24
 _NARROW = (torch.float16, torch.bfloat16, torch.float32)
 
 
@@ -36,13 +37,21 @@ class Reference:
         with self._blaming(function, "in float64 "), _Float64():
             return self._results(resolve(function), inputs, grad_outputs)
 
-    def slices(self, blocks: Sequence[Index], inputs: Sequence[Any]) -> Results:
-        """What the task's `oracle` gives for some blocks of each output, stacked."""
+    def slices(self, blocks: Sequence[Index], inputs: Sequence[Any], grad_outputs: Sequence[Any] = ()) -> Results:
+        """What the task's `oracle` gives for some blocks of each output, stacked, and then the whole gradients.
+
+        Those are right only if `grad_outputs` are zero outside the blocks. It computes as widely as its inputs are.
+        """
         oracle = self._task.oracle
         assert oracle
-        with self._blaming(oracle, ""), _Float64(), torch.no_grad():
-            parts = [leaves(resolve(oracle)(index, *inputs)) for index in blocks]
+
+        def stacked(*arguments: Any) -> Results:
+            parts = [leaves(resolve(oracle)(index, *arguments)) for index in blocks]
             return [None if same[0] is None else torch.stack(same) for same in zip(*parts, strict=True)]
+
+        is_wide = not any(isinstance(x, torch.Tensor) and x.dtype in _NARROW for x in inputs)
+        with self._blaming(oracle, ""), _Float64() if is_wide else contextlib.nullcontext():
+            return self._results(stacked, inputs, [_once_each(blocks, x) for x in grad_outputs])
 
     def _results(self, function: Callable[..., Any], inputs: Sequence[Any], grad_outputs: Sequence[Any]) -> Results:
         names = list(self._task.inputs)
@@ -80,9 +89,31 @@ def sample_blocks(shape: Sequence[int], seed: int) -> list[Index]:
     """Runs of rows of an output: its first, its last, and some between."""
     *leading, rows = shape[:-1] or shape
     height, draw = min(rows, BLOCK_ROWS), random.Random(seed).randrange
+    count = min(SAMPLED_ROWS // height, MAX_BLOCKS)
     starts = [[0] * (len(leading) + 1), [*(n - 1 for n in leading), rows - height]]
-    starts += [[*map(draw, leading), draw(rows - height + 1)] for _ in range(SAMPLED_BLOCKS - 2)]
+    starts += [[*map(draw, leading), draw(rows - height + 1)] for _ in range(count - 2)]
     return [(*start[:-1], slice(start[-1], start[-1] + height)) for start in dict.fromkeys(map(tuple, starts))]
+
+
+def pick(tensor: torch.Tensor, blocks: Sequence[Index] | None) -> torch.Tensor:
+    return torch.stack([tensor[index] for index in blocks]) if blocks else tensor
+
+
+def thin_out(tensor: torch.Tensor, blocks: Sequence[Index]) -> None:
+    """Zero all that lies outside the blocks."""
+    kept = pick(tensor, blocks)
+    tensor.zero_()
+    for index, values in zip(blocks, kept, strict=True):
+        tensor[index] = values
+
+
+def _once_each(blocks: Sequence[Index], gradient: torch.Tensor) -> torch.Tensor:
+    """Its blocks, stacked. Where they overlap, a row counts in the first alone."""
+    left, parts = gradient.clone(), []
+    for index in blocks:
+        parts.append(left[index].clone())
+        left[index] = 0
+    return torch.stack(parts)
 
 
 class _Float64(TorchFunctionMode):
@@ -96,7 +127,10 @@ class _Float64(TorchFunctionMode):
             return func(*args, **(kwargs or {}))
         in_place = name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
         args = [arg if in_place and at == 0 else _widen(arg) for at, arg in enumerate(args)]
-        result = func(*args, **{key: _widen(value) for key, value in (kwargs or {}).items()})
+        # Fused attention would hide its softmax from the jitter of a backward pass.
+        is_unfused = name == "scaled_dot_product_attention" and torch.is_grad_enabled()
+        with sdpa_kernel(SDPBackend.MATH) if is_unfused else contextlib.nullcontext():
+            result = func(*args, **{key: _widen(value) for key, value in (kwargs or {}).items()})
         return result if in_place else _widen(result)
 
 

@@ -228,6 +228,7 @@ class Sampler:
         """Move one dim to the nearest extent that satisfies a relation."""
         related = [values[name] for name in relation.names if name in self._dims]
         hints = {*range(1, 34), *(n * k for n in related for k in (1, 2, 3, 4, 8)), *(n // 2 for n in related)}
+        hints |= {step << shift for step in (4, 5, 6, 7) for shift in range(3, 28)}  # for a bound that is far away
         for name in self._random.sample(free, len(free)):
             dim = self._dims[name]
             extents = dim.values or {dim.around(n)[1] for n in {*hints, sum(related) - values[name], self._timed[name]}}

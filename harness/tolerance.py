@@ -1,11 +1,13 @@
 """A tolerance that needs no tuning: each element may be off by about as much as rounding the inputs moves it."""
 
+import contextlib
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 DRAWS = 16  # with 8, the estimate is so rough that honest attention is turned away
 MAX_SCORE, MAX_RMS_SCORE = 6.0, 1.2
@@ -65,14 +67,18 @@ def sensitivities(
     inputs: Sequence[Any],
     truths: Sequence[torch.Tensor | None],
     tf32: bool,
+    is_backward: bool,
     rng: torch.Generator,
 ) -> list[torch.Tensor | None]:
     """For each element of each floating-point result, how far one rounding of the inputs moves it."""
     totals = [
         torch.zeros_like(y, dtype=torch.float64) if y is not None and y.is_floating_point() else None for y in truths
     ]
+    coarsest = max((_input_roundoff(x, tf32) for x in inputs if _is_float(x)), default=_FP32)
     for _ in range(DRAWS):
-        moved = oracle([_jitter(x, tf32, rng) if _is_float(x) else widen(x) for x in inputs])
+        jittered = [_jitter(x, tf32, rng) if _is_float(x) else widen(x) for x in inputs]
+        with _RoundedRowSums(coarsest, rng) if is_backward else contextlib.nullcontext():
+            moved = oracle(jittered)
         for total, y, y_moved in zip(totals, truths, moved, strict=True):
             if total is not None and y is not None and y_moved is not None:
                 shift = y_moved.double() - y.double()
@@ -104,9 +110,32 @@ def _is_float(x: Any) -> bool:
     return isinstance(x, torch.Tensor) and x.is_floating_point()
 
 
+def _input_roundoff(x: torch.Tensor, tf32: bool) -> float:
+    return max(min(roundoff(x.dtype), _COARSEST_INPUT), _TF32 if tf32 and x.dtype == torch.float32 else _FP32)
+
+
+class _RoundedRowSums(TorchDispatchMode):
+    """A softmax's gradient is p (g - sum(p g)), and fused kernels take that sum from a rounded output.
+
+    Where one weight is near 1 the two terms cancel, and no jitter of the inputs parts them. This jitters the sum.
+    """
+
+    def __init__(self, u: float, rng: torch.Generator) -> None:
+        TorchDispatchMode.__init__(self)
+        self._u, self._rng = u, rng
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if func.overloadpacket is not torch.ops.aten._softmax_backward_data:
+            return result
+        gradient, weights, dim = args[:3]
+        error = torch.linalg.vector_norm(weights, dim=dim, keepdim=True) * root_mean_square(gradient)
+        return result + weights * error * torch.empty_like(error).normal_(0, _GAIN * self._u, generator=self._rng)
+
+
 def _jitter(x: torch.Tensor, tf32: bool, rng: torch.Generator) -> torch.Tensor:
     """x(1 + 4(u g + 2^-24 W)) + 4 2^-24 g' (x != 0). The random walks W stand for the order of an fp32 sum."""
-    u = max(min(roundoff(x.dtype), _COARSEST_INPUT), _TF32 if tf32 and x.dtype == torch.float32 else _FP32)
+    u = _input_roundoff(x, tf32)
 
     def noise(shape: Sequence[int], scale: float) -> torch.Tensor:
         return torch.empty(shape, device=x.device, dtype=torch.float32).normal_(0, _GAIN * scale, generator=rng)

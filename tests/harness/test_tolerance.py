@@ -8,7 +8,7 @@ from autoforge.harness.stopwatch import interval
 def used(function, inputs, actual):
     truth = function(*map(tolerance.widen, inputs))
     rng = torch.Generator().manual_seed(0)
-    (sigma,) = tolerance.sensitivities(lambda wide: [function(*wide)], inputs, [truth], False, rng)
+    (sigma,) = tolerance.sensitivities(lambda wide: [function(*wide)], inputs, [truth], False, False, rng)
     band = tolerance.band(truth, sigma, actual.dtype)
     return band.used(band.scores(actual))
 
