@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from autoforge.agents.notebook import Notebook
 from autoforge.journal import Lesson
-from autoforge.sources import read_text
+from autoforge.kernel import Kernel
 from autoforge.task.load import BUNDLED_SEEDS, bundled_tasks, load_task
 from autoforge.task.model import Task
 
@@ -66,9 +66,10 @@ def best_lessons(notebook: Notebook, query: str, count: int) -> list[Lesson]:
 
 @functools.cache
 def _bundled_seeds() -> list[tuple[str, str, str]]:
-    """Each one's task, its source, and that task's outline."""
+    """Each one's task, its source, and that task's outline. One that imports another would be half an example."""
     tasks = [load_task(name) for name in bundled_tasks() if (BUNDLED_SEEDS / name).is_dir()]
-    return [(task.name, read_text(path), outline(task)) for task in tasks for path in task.bundled_seeds]
+    seeds = [(task, Kernel.read(path, origin="seed", trusted=False)) for task in tasks for path in task.bundled_seeds]
+    return [(task.name, seed.source, outline(task)) for task, seed in seeds if not seed.imports.files]
 
 
 def _bag(text: str) -> Counter[str]:

@@ -53,7 +53,7 @@ def _from_bundled(draft: Draft, bundled: str, uses: Sequence[Use]) -> Domain:
     draft.notes.append(f"It computes what the bundled task {bundled} does, and has that task's reference and seeds.")
     draft.files = {path.name: path.read_bytes() for path in [*task.path.parent.glob("*.py"), *task.bundled_seeds]}
     draft.more |= {key: written[key] for key in ("oracle", "baselines", "flops", "bytes") if key in written}
-    draft.more["seeds"] = [path.name for path in task.bundled_seeds]
+    draft.more["seeds"] = [path.name for path in task.bundled_seeds if not path.stem.endswith("_backward")]
     main, sizes = uses[0].tensors[0].dtype, list[dict[str, Any]]()
     for use in uses:
         size: dict[str, Any] = {}
@@ -63,8 +63,7 @@ def _from_bundled(draft: Draft, bundled: str, uses: Sequence[Use]) -> Domain:
             size |= {dim.text: extent for dim, extent in zip(tensor.shape, extents, strict=True)}
         dtype = use.tensors[0].dtype
         sizes.append(size | dict(use.scalars) | ({"dtype": dtype} if dtype != main else {}))
-    # At a short length, a query with -inf in it masks every key, where PyTorch gives zeros and the seeds NaN.
-    tensors = {name: written["inputs"][name] | {"dtype": main, "finite": True} for name in task.tensors}
+    tensors = {name: written["inputs"][name] | {"dtype": main} for name in task.tensors}
     inputs = tensors | dict(uses[0].scalars)
     dims = dict(written["dims"])
     for name, dim in task.dims.items():

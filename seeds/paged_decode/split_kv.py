@@ -22,11 +22,39 @@ SPACE = {
     "num_warps": [2, 4, 8],
     "num_stages": [2, 3, 4, 5, 7],  # the page lookup takes some, so the cache gets about half as many buffers
 }
-MAX_CHUNKS = 128
+MAX_CHUNKS, MAX_PARTIAL_BYTES = 128, 1 << 30
 
 
 def valid(config: dict, dims: dict) -> bool:
     return config["BLOCK_N"] <= min(config["CHUNK"], 64 * config["num_warps"])
+
+
+@triton.jit
+def attend(
+    queries, k_cache, v_cache, table, kv_head, kv_heads, start, end, scale, PAGE: tl.constexpr, BLOCK_N: tl.constexpr
+):
+    """Attention over one sequence's tokens from `start` to `end`, and its base-2 log-sum-exp."""
+    HEADS: tl.constexpr = queries.shape[0]
+    D: tl.constexpr = queries.shape[1]
+    acc = tl.zeros([HEADS, D], tl.float32)
+    peak = tl.full([HEADS], -float("inf"), tl.float32)
+    total = tl.zeros([HEADS], tl.float32)
+    for first in range(start, end, BLOCK_N):
+        tokens = first + tl.arange(0, BLOCK_N)
+        cached = tokens < end
+        pages = tl.load(table + tokens // PAGE, cached, 0)
+        slots = pages.to(tl.int64) * PAGE + tokens % PAGE  # a cache may pass 2^31 values
+        offsets = (slots * kv_heads + kv_head)[:, None] * D + tl.arange(0, D)[None, :]
+        keys = tl.load(k_cache + offsets, cached[:, None], 0.0)
+        values = tl.load(v_cache + offsets, cached[:, None], 0.0)  # masked too, because 0 x NaN is NaN
+        scores = tl.where(cached[None, :], tl.dot(queries, keys.T) * scale, -float("inf"))
+        new_peak = tl.maximum(peak, tl.max(scores, 1))
+        weights = tl.exp2(scores - new_peak[:, None])
+        shrink = tl.exp2(peak - new_peak)
+        total = total * shrink + tl.sum(weights, 1)
+        acc = tl.dot(weights.to(values.dtype), values, acc * shrink[:, None])
+        peak = new_peak
+    return acc / tl.maximum(total, 1e-30)[:, None], peak + tl.log2(total)  # zeros, where there are no tokens
 
 
 @triton.jit(do_not_specialize=["table_width", "chunk", "chunks", "kv_heads", "group"])
@@ -50,29 +78,13 @@ def decode_chunks(
     heads = (sequence * kv_heads + kv_head) * group + tl.arange(0, BLOCK_G)
     is_head = tl.arange(0, BLOCK_G) < group
     queries = tl.load(q + heads[:, None] * D + channels, is_head[:, None], 0.0)
-    acc = tl.zeros([BLOCK_G, D], tl.float32)
-    peak = tl.full([BLOCK_G], -float("inf"), tl.float32)
-    total = tl.zeros([BLOCK_G], tl.float32)
-    for first in range(start, end, BLOCK_N):
-        tokens = first + tl.arange(0, BLOCK_N)
-        cached = tokens < end
-        pages = tl.load(page_table + sequence * table_width + tokens // PAGE, cached, 0)
-        slots = pages.to(tl.int64) * PAGE + tokens % PAGE  # a cache may pass 2^31 values
-        offsets = (slots * kv_heads + kv_head)[:, None] * D + channels
-        keys = tl.load(k_cache + offsets, cached[:, None], 0.0)
-        values = tl.load(v_cache + offsets, cached[:, None], 0.0)  # masked too, because 0 x NaN is NaN
-        scores = tl.where(cached[None, :], tl.dot(queries, keys.T) * scale, -float("inf"))
-        new_peak = tl.maximum(peak, tl.max(scores, 1))
-        weights = tl.exp2(scores - new_peak[:, None])
-        shrink = tl.exp2(peak - new_peak)
-        total = total * shrink + tl.sum(weights, 1)
-        acc = tl.dot(weights.to(values.dtype), values, acc * shrink[:, None])
-        peak = new_peak
+    table = page_table + sequence * table_width
+    means, lse = attend(queries, k_cache, v_cache, table, kv_head, kv_heads, start, end, scale, PAGE, BLOCK_N)
 
     rows = heads * chunks + number
-    tl.store(partial + rows[:, None] * D + channels, acc / tl.maximum(total, 1e-30)[:, None], is_head[:, None])
+    tl.store(partial + rows[:, None] * D + channels, means, is_head[:, None])
     if MERGED_LATER:
-        tl.store(partial_lse + rows, peak + tl.log2(total), is_head)
+        tl.store(partial_lse + rows, lse, is_head)
 
 
 @triton.jit(do_not_specialize=["chunk", "chunks", "q_heads"])
@@ -108,7 +120,8 @@ def run(
     B, Hq, D = q.shape
     _, PAGE, Hkv, _ = k_cache.shape
     longest = page_table.shape[1] * PAGE
-    chunk = max(CHUNK, triton.next_power_of_2(triton.cdiv(longest, MAX_CHUNKS)))
+    most = max(min(MAX_PARTIAL_BYTES // (B * Hq * D * 4), MAX_CHUNKS), 1)
+    chunk = max(CHUNK, triton.next_power_of_2(triton.cdiv(longest, most)))
     chunks = triton.cdiv(longest, chunk)
     early = EARLY_MERGE and chunks > 1 and not torch.version.hip and torch.cuda.get_device_capability(q.device)[0] >= 9
     out = torch.empty_like(q)

@@ -216,6 +216,7 @@ PAGED = load_task("paged_decode")
 @given(
     st.fixed_dictionaries(
         {name: st.integers(0, 5000) for name in ("B", "L", "REST")}
+        | {"P": st.integers(0, 1 << 25)}
         | {name: st.sampled_from([1, 2, 3, 8, 129]) for name in ("Hq", "Hkv")}
         | {"D": st.sampled_from([64, 96, 128]), "PAGE": st.sampled_from([1, 16, 32, 64])}
     ).filter(lambda dims: dims["B"] and dims["REST"] <= dims["L"])
@@ -223,9 +224,9 @@ PAGED = load_task("paged_decode")
 def test_the_guards_admit_just_the_tasks_domain_though_some_dims_are_no_extent(dims):
     size = Size(dims, {}, "float16")
     forms = [Form(spec.shape, None, spec.dtype) for spec in PAGED.specs(size).values()]
-    if PAGED.outside(size):
+    if PAGED.outside(size) and PAGED.outside(replace(size, dims=dims | {"REST": 0})):  # a call doesn't show REST
         with pytest.raises(Outside):
             domain_of(PAGED).read(forms)
     else:
-        read = domain_of(PAGED).read(forms)
+        read = domain_of(PAGED).read(forms) | {"REST": 0}
         assert PAGED.specs(replace(size, dims={name: read[name] for name in dims})) == PAGED.specs(size)

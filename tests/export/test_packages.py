@@ -42,7 +42,8 @@ def test_a_wheel_installs_without_autoforge_and_is_the_same_from_any_folder(proj
     assert (done["ok"], done["timed"], done["path"]) == (True, True, WHEEL)
     assert done["requirements"] == ["torch>=2.11", "triton>=3.6", f"PyYAML=={importlib.metadata.version('pyyaml')}"]
     assert [(row["baseline"], row["us"]) for row in done["results"] if not row["kernel"]] == [("fa2", 8.0)]
-    assert "fa2 beat our kernel" in done["notes"][0]
+    assert "no winner at 4 workloads" in done["notes"][0]  # the backward ones
+    assert "fa2 beat our kernel" in done["notes"][1]
     assert "torch.compile was faster, and is not called" in done["notes"][1]
 
     elsewhere = Project(tmp_path / "elsewhere")

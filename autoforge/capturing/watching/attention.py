@@ -21,7 +21,7 @@ def describe_attention(call: dict[str, Any]) -> Description:
         "dropout": bool(call.get("dropout_p")),
         "another scale": scale is not None and abs(scale * scale * q.shape[-1] - 1) > 1e-6,
         "keys of another shape": q.dim() != 4 or k.shape != v.shape or q.shape[::2] != k.shape[::2],
-        "heads that are not 64 or 128 wide": q.shape[-1] not in (64, 128),
+        "heads that are not 64, 128 or 256 wide": q.shape[-1] not in (64, 128, 256),
         "no 16-bit dtype": q.dtype not in (torch.float16, torch.bfloat16),
     }
     if found := [words for words, differs in differences.items() if differs]:

@@ -8,10 +8,17 @@ from autoforge.task.load import BUNDLED_SEEDS
 LOADS_AND_SCHEDULES = {
     "attention/flash.py": ("async", "wgmma", "tiled"),
     "attention/flash_tma.py": ("tma", "wgmma", "tiled"),
+    "attention/one_pass_backward.py": ("tma", "wgmma", "tiled"),
+    "attention/two_pass_backward.py": ("async", "wgmma", "tiled"),
     "column_sparse_attention/gather.py": ("async", "wgmma", "tiled"),
+    "fp8_attention/sage.py": ("tma", "wgmma", "several"),
+    "mla_decode/merge_tree.py": ("async", "mma", "persistent"),
+    "mla_decode/split_kv.py": ("async", "mma", "several"),
+    "paged_decode/even_shares.py": ("async", "mma", "persistent"),
     "paged_decode/split_kv.py": ("async", "mma", "several"),
     "rms_norm/persistent.py": ("async", "none", "persistent"),
     "rms_norm/rows.py": ("plain", "none", "tiled"),
+    "varlen_attention/by_work.py": ("async", "wgmma", "several"),
 }
 
 
@@ -21,6 +28,9 @@ LOADS_AND_SCHEDULES = {
 def test_a_seed_passes_without_trust(seed, tmp_path):
     task, store = seed.parent.name, tmp_path / "store.db"
     outcome = autoforge.check(task, seed, options=autoforge.Options(store=store))
+    if "gluon" in seed.read_text() and not outcome.timed:
+        assert (outcome.status, outcome.reason) == ("unchecked", "it compiles, and the interpreter can't run Gluon")
+        return
     assert outcome.status == "passed", outcome.reason
     assert all(result.launches and (result.us is not None) == outcome.timed for result in outcome.results)
     if outcome.target == "sm90" and (expected := LOADS_AND_SCHEDULES.get(f"{task}/{seed.name}")):

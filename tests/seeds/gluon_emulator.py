@@ -1,0 +1,253 @@
+"""Runs a Gluon kernel's Python on a CPU, with a thread for each partition. It shows indexing and barrier mistakes.
+
+Copies land as early as they may, and products read shared memory as late as they may, so a slot that is freed too
+soon gives a wrong answer. Layouts, registers and the text of inline assembly are not emulated.
+"""
+
+import contextvars
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace as Namespace
+
+import torch
+
+PATIENCE_SECONDS = 10
+_program, _in_flight = contextvars.ContextVar("program"), contextvars.ContextVar("products")
+
+
+class Deadlock(Exception):
+    pass
+
+
+class Value(torch.Tensor):
+    type = Namespace(layout=None)
+
+    def __iadd__(self, other):
+        return self + other
+
+    def __isub__(self, other):
+        return self - other
+
+    def __imul__(self, other):
+        return self * other
+
+    def to(self, dtype, bitcast=False):
+        return self.view(dtype) if bitcast else super().to(dtype)
+
+
+def value(x, dtype=None):
+    return torch.as_tensor(x, dtype=dtype).as_subclass(Value)
+
+
+class Constant(int):
+    value = property(int)
+
+
+class Shared:
+    def __init__(self, data):
+        self.data, self.shape = data, data.shape
+
+    def index(self, at):
+        return Shared(self.data[int(at)])
+
+    def slice(self, start, length):
+        return Shared(self.data[start : start + length])
+
+    def permute(self, order):
+        return Shared(self.data.permute(order))
+
+    def load(self, layout):
+        return value(self.data.clone())
+
+    def store(self, values):
+        self.data.copy_(values)
+
+
+class Descriptor:
+    def __init__(self, base, shape, strides, block_shape, layout):
+        assert all(stride * base.element_size() % 16 == 0 for stride in strides[:-1])
+        self.data, self.block_shape, self.dtype = base.as_strided(shape, strides), block_shape, base.dtype
+        self.block_type = Namespace(nbytes=torch.Size(block_shape).numel() * base.element_size())
+
+    def window(self, place):
+        """What lies inside the tensor of a block that is one wide in its leading dims."""
+        *leading, row, column = map(int, place)
+        assert min(*leading, row, column) >= 0
+        return self.data[tuple(leading)][row : row + self.block_shape[-2], column : column + self.block_shape[-1]]
+
+
+class Pointer:
+    def __init__(self, data, offsets=0):
+        self.data, self.offsets = data, offsets
+
+    def __add__(self, offsets):
+        return Pointer(self.data, self.offsets + offsets)
+
+
+class Program:
+    def __init__(self, number, count):
+        self.number, self.count, self.changed, self.failed = number, count, threading.Condition(), False
+        self.arrived, self.passed, self.expected_bytes = {}, {}, {}
+
+    def wait(self, is_ready, what):
+        with self.changed:
+            if not self.changed.wait_for(lambda: is_ready() or self.failed, PATIENCE_SECONDS) or not is_ready():
+                raise Deadlock(what)
+
+    def meet(self, barrier, threads, needed, waits):
+        with self.changed:
+            before = self.passed.get(barrier, 0)
+            self.arrived[barrier] = self.arrived.get(barrier, 0) + threads
+            assert self.arrived[barrier] <= needed
+            if self.arrived[barrier] == needed:
+                self.arrived[barrier], self.passed[barrier] = 0, before + 1
+                self.changed.notify_all()
+        if waits:
+            self.wait(lambda: self.passed.get(barrier, 0) > before, f"named barrier {barrier}")
+
+
+class Kernel:
+    def __init__(self, function):
+        self.function = function
+
+    def __call__(self, *arguments):
+        return self.function(*arguments)
+
+    def __getitem__(self, grid):
+        def launch(*arguments, num_warps):
+            kinds = self.function.__annotations__
+            given = dict(zip(self.function.__code__.co_varnames, arguments, strict=False))
+            given |= {name: value(x) for name, x in given.items() if type(x) is int and name not in kinds}
+            given |= {name: Pointer(x) for name, x in given.items() if type(x) is torch.Tensor}
+            for number in range(grid[0]):
+                _program.set(program := Program(number, grid[0]))
+                self.function(**given)
+                assert not any(program.arrived.values()), "a named barrier was left half arrived"
+
+        return launch
+
+
+def warp_specialize(partitions, worker_num_warps, worker_num_regs):
+    program = _program.get()
+
+    def work(partition, warps):
+        _program.set(program)
+        _in_flight.set([])
+        threading.current_thread().width = 32 * warps
+        try:
+            partition[0](*partition[1])
+        except BaseException:
+            with program.changed:
+                program.failed = True
+                program.changed.notify_all()
+            raise
+
+    with ThreadPoolExecutor(len(partitions)) as pool:
+        done = [pool.submit(work, *pair) for pair in zip(partitions, [4, *worker_num_warps], strict=True)]
+    if errors := [each.exception() for each in done if each.exception()]:
+        raise min(errors, key=lambda error: isinstance(error, Deadlock))
+
+
+def inline_asm(text, constraints, operands, dtype, is_pure, pack):
+    if text.startswith("bar."):
+        needed = int(text.rstrip(";").rpartition(" ")[2])
+        return _program.get().meet(int(operands[0]), threading.current_thread().width, needed, "sync" in text)
+    if text.startswith("cvt."):
+        narrow = torch.bfloat16 if "bf16" in text else torch.float16
+        return torch.stack(operands, -1).to(narrow).view(torch.int32)[..., 0]
+    assert "mul.f32" in text
+    return operands[0] * operands[1]
+
+
+def expect(barrier, count):
+    assert _program.get().expected_bytes.setdefault(barrier.data.data_ptr(), count) == count
+
+
+def copy_in(source, place, barrier, slot):
+    program, window = _program.get(), source.window(place)
+    assert program.expected_bytes.pop(barrier.data.data_ptr()) == slot.data.nbytes
+    slot.data.zero_()[: len(window)] = window
+    with program.changed:
+        barrier.data += 1
+        program.changed.notify_all()
+
+
+def copy_out(target, place, staging):
+    window = target.window(place)
+    window.copy_(staging.data[: len(window)])
+
+
+def start_product(a, b, acc, use_acc, is_async):
+    _in_flight.get().append(product := Namespace(a=a, b=b, acc=acc if use_acc else 0, result=None))
+    return product
+
+
+def wait_for_products(outstanding, deps):
+    while len(_in_flight.get()) > outstanding:
+        product = _in_flight.get().pop(0)
+        product.result = product.a.float() @ product.b.data.float() + product.acc
+    return deps[0].result
+
+
+def store(pointer, values, mask):
+    pointer.data.view(-1)[pointer.offsets[mask]] = values[mask]
+
+
+def allocate(dtype, shape, layout):
+    return Shared(torch.full(shape, torch.nan if dtype.is_floating_point else -1, dtype=dtype))
+
+
+def _nothing(*args, **kwargs):
+    return None
+
+
+_LAYOUTS = ["NVMMASharedLayout", "NVMMADistributedLayout", "DotOperandLayout", "SliceLayout"]
+language = Namespace(
+    **dict.fromkeys([*_LAYOUTS, "thread_barrier"], _nothing),
+    **{name: getattr(torch, name) for name in ("bfloat16", "float32", "int16", "int32", "int64", "exp2", "log2")},
+    uint32=torch.int64,
+    constexpr=Constant,
+    to_tensor=value,
+    program_id=lambda axis: value(_program.get().number),
+    num_programs=lambda axis: value(_program.get().count),
+    cdiv=lambda a, b: (a + b - 1) // b,
+    minimum=torch.minimum,
+    where=lambda condition, a, b: torch.where(value(condition), a, b),
+    zeros=lambda shape, dtype, layout: value(torch.zeros(shape, dtype=dtype)),
+    arange=lambda start, end, layout: value(torch.arange(start, end)),
+    max=torch.amax,
+    sum=torch.sum,
+    split=lambda x: x.unbind(-1),
+    join=lambda a, b: torch.stack([a, b], -1),
+    convert_layout=lambda x, layout, assert_trivial: x,
+    static_range=range,
+    store=store,
+    allocate_shared_memory=allocate,
+    inline_asm_elementwise=inline_asm,
+    warp_specialize=warp_specialize,
+)
+mbarrier = Namespace(
+    MBarrierLayout=_nothing,
+    init=lambda barrier, count: barrier.data.zero_(),
+    expect=expect,
+    wait=lambda barrier, phase: _program.get().wait(lambda: int(barrier.data) % 2 != phase, "an mbarrier"),
+)
+hopper = Namespace(
+    mbarrier=mbarrier,
+    tma=Namespace(async_copy_global_to_shared=copy_in, async_copy_shared_to_global=copy_out, store_wait=_nothing),
+    fence_async_shared=_nothing,
+    warpgroup_mma=start_product,
+    warpgroup_mma_wait=wait_for_products,
+)
+gluon = Namespace(
+    language=language,
+    jit=lambda function=None, **options: Kernel(function) if function else Kernel,
+    constexpr_function=lambda function: function,
+)
+MODULES = {
+    "triton.experimental": Namespace(gluon=gluon),
+    "triton.experimental.gluon": gluon,
+    "triton.experimental.gluon.language.nvidia": Namespace(hopper=hopper),
+    "triton.experimental.gluon.language.nvidia.hopper": hopper,
+    "triton.experimental.gluon.nvidia.hopper": Namespace(TensorDescriptor=Descriptor),
+}
