@@ -43,11 +43,12 @@ def build(order: Order, with_layers: bool = False) -> Package:
     folders = [TaskFolder(subject, found, vendor) for subject, found in zip(subjects, findings, strict=True)]
     check_package_name(order.name, vendor.imported)
     roles = {folder.findings.role: folder.task.name for folder in reversed(folders) if folder.findings.role}
-    runtime = {f"autoforge.export.runtime.{name}" for name in ("selftest", "applying", "plugins")}
+    runtime = {f"autoforge.export.runtime.{name}" for name in ("selftest", "applying")}
     runtime |= {_PINS for folder in folders if folder.task.pinned}
     data = {f"_tasks/{each.name}/{path.name}": path.read_bytes() for each in subjects for path in each.task.data}
     package = Package(vendor.files(), vendor.requirements, data)
-    context = {"order": order, "folders": folders, "roles": roles, "with_layers": with_layers}
+    attention = [name for role, name in sorted(roles.items()) if role.endswith("attention")]
+    context = {"order": order, "folders": folders, "roles": roles, "attention": attention, "with_layers": with_layers}
     context["functions"] = [Signature(folder.task, folder.findings, folder.subject.task) for folder in folders]
     context["requirements"] = package.requirements
     files = package.files

@@ -78,9 +78,9 @@ def launch(x, out, factor):
 
 
 def stock_models(store):
-    """The two tasks that a model can use."""
+    """Two tasks that a model can use."""
     norm, attention = load_task("rms_norm"), load_task("attention")
-    (persistent, rows), (flash, tma) = read_seeds(norm), read_seeds(attention)
+    (persistent, rows), (flash, tma, *_) = read_seeds(norm), read_seeds(attention)
     crown(store, norm, rows, ROWS | {"ROWS": 2}, at=[0], default=ROWS)
     crown(store, norm, persistent, {"num_warps": 4}, at=[1], default={"num_warps": 8})
     crown(store, attention, flash, FLASH, at=[0, 1])
@@ -108,7 +108,8 @@ def fastops(tmp_path_factory):
     corpus = {"gate": "saves_the_sigmoid", "accumulate": "named_tuple", "gather": "strided"}
     for name, kernel in corpus.items():
         crown(project.store, load_task(CORPUS / name), kernel_at(CORPUS / name / "honest" / f"{kernel}.py"))
-    tasks = ["rms_norm", "attention", project.task, checked, *(CORPUS / name for name in corpus)]
+    crown(project.store, packed := load_task("varlen_attention"), read_seeds(packed)[0], FLASH)
+    tasks = ["rms_norm", "attention", "varlen_attention", project.task, checked, *(CORPUS / name for name in corpus)]
     done = autoforge.export_kernels(
         tasks, name="fastops", out=project.folder / "app" / "vendor", format="source", store=project.store
     )

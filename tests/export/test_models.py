@@ -42,15 +42,24 @@ def test_a_llama_gives_the_same_logits_by_our_kernels(llamas, launches):
 
 
 @torch.no_grad()
-def test_padding_and_decoding_take_the_models_own_attention(llamas, launches):
+@pytest.mark.parametrize(
+    ("padded", "is_ours"), [([0] * 4 + [1] * 5, True), ([1] * 6 + [0] * 3, True), ([1] * 4 + [0] + [1] * 4, False)]
+)
+def test_a_padded_batch_goes_to_the_packed_kernel_unless_it_has_a_hole(llamas, launches, padded, is_ours):
     (before, after), tokens = llamas, torch.randint(64, (2, 9))
-    mask = torch.tensor([[0] * 4 + [1] * 5, [1] * 9])
-    assert_same(after(tokens, mask).logits[mask.bool()], before(tokens, mask).logits[mask.bool()])
-    assert launches == {NORM: 5}
+    mask = torch.tensor([padded, [1] * 9])
+    assert_same((ours := after(tokens, mask).logits)[mask.bool()], before(tokens, mask).logits[mask.bool()])
+    assert ours.isfinite().all()
+    assert launches == {NORM: 5} | ({"list_tiles": 2, "packed_attention": 2} if is_ours else {})
+
+
+@torch.no_grad()
+def test_decoding_takes_the_models_own_attention(llamas, launches):
+    (before, after), tokens = llamas, torch.randint(64, (2, 9))
     options = {"max_new_tokens": 2, "do_sample": False, "return_dict_in_generate": True, "output_logits": True}
     ours, theirs = (model.generate(tokens[:1], **options).logits for model in (after, before))
     assert_same(torch.cat(ours), torch.cat(theirs))
-    assert launches == {NORM: 15, ATTENTION: 2}  # the prompt alone
+    assert launches == {NORM: 10, ATTENTION: 2}  # the prompt alone
 
 
 def test_training_takes_the_models_own_path(llamas, launches):

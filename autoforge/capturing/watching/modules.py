@@ -16,7 +16,7 @@ from autoforge.capturing.watching.naming import home_of
 from autoforge.capturing.watching.replicas import Replica
 from autoforge.capturing.watching.tensors import Unfit, is_dense, literal, spec_of, tensors_in
 from autoforge.export.runtime.applying import agree, import_name, named_arguments
-from autoforge.export.runtime.plugins import epsilon_of, is_rms_norm
+from autoforge.export.runtime.norms import epsilon_of, is_rms_norm
 from autoforge.harness.functions import first_lines
 
 Description = tuple[Subject, list[torch.Tensor], Scalars]

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 import torch
 
-from autoforge.export.runtime import devices, plugins
+from autoforge.export.runtime import attending, devices, norms
 from autoforge.export.runtime.domain import Outside
 from autoforge.export.runtime.operators import Operator
 from autoforge.export.runtime.samples import draw
@@ -57,6 +57,9 @@ def apply(operators: Sequence[Operator], roles: Mapping[str, str], model: torch.
     with contextlib.ExitStack() as undoing:
         # Norms and blocks are recognized by running them, so all are found before any is changed.
         found = [(each, _places(each, roles.get(each.task.name), model)) for each in operators]
+        by_role = {roles.get(each.task.name): each for each in operators}
+        attention = by_role.get("attention"), by_role.get("varlen_attention")
+        switched = _switch_attention(*attention, model, undoing) if any(attention) else []
         for operator, (forwards, reason) in found:
             name = operator.task.name
             for path, forward in forwards.items():
@@ -64,9 +67,10 @@ def apply(operators: Sequence[Operator], roles: Mapping[str, str], model: torch.
                     vars(module := model.get_submodule(path))["forward"] = forward
                     undoing.callback(_restore, module, forward)
                     applied.replaced[path] = name
-            if roles.get(name) == "attention":
-                applied.replaced |= dict.fromkeys(_switch_attention(operator, model, undoing), name)
-            if name not in applied.replaced.values():
+            is_switched = bool(switched) and operator in attention
+            if is_switched:
+                applied.replaced |= dict.fromkeys(switched, " and ".join(each.task.name for each in attention if each))
+            if not is_switched and name not in applied.replaced.values():
                 applied.unused[name] = "another function took its modules" if forwards else reason
             elif idle := _why_idle(operator, model):
                 applied.notes.append(f"{name} won't run where the model is now: {idle}")
@@ -126,19 +130,21 @@ def _places(operator: Operator, role: str | None, model: torch.nn.Module) -> tup
         forwards = {path: functools.partial(_forward, key, module) for path, module in alike.items()}
         return forwards, f"the model has no unpatched {kind} with the captured settings and shapes"
     if role == "rms_norm":
-        norms = {path: module for path, module in free.items() if plugins.is_rms_norm(module)}
-        forwards = {path: functools.partial(plugins.norm_forward(operator), module) for path, module in norms.items()}
+        found = {path: module for path, module in free.items() if norms.is_rms_norm(module)}
+        forwards = {path: functools.partial(norms.norm_forward(operator), module) for path, module in found.items()}
         return forwards, "the model has no unpatched module that computes a plain RMSNorm"
-    if role == "attention":
+    if role in ("attention", "varlen_attention"):
         return {}, "it needs a transformers model whose attention is sdpa"
     return {}, "it stands for no module, so call it yourself"
 
 
-def _switch_attention(operator: Operator, model: Any, undoing: contextlib.ExitStack) -> list[str]:
+def _switch_attention(
+    dense: Operator | None, packed: Operator | None, model: Any, undoing: contextlib.ExitStack
+) -> list[str]:
     if not hasattr(model, "set_attn_implementation") or model.config._attn_implementation != "sdpa":
         return []
     undoing.callback(model.set_attn_implementation, "sdpa")
-    if plugins.register_attention(operator, model) != model.config._attn_implementation:  # a model may decline
+    if attending.register_attention(dense, packed, model) != model.config._attn_implementation:  # a model may decline
         return []
     return [path for path, module in model.named_modules() if hasattr(module, "is_causal")] or [""]
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from autoforge.export.runtime.domain import Values
 from autoforge.export.runtime.table import Like
 
-Role = Literal["attention", "rms_norm"]
+Role = Literal["attention", "varlen_attention", "rms_norm"]
 
 
 @dataclass(frozen=True)

@@ -131,6 +131,12 @@ def role_of(domain: Domain, reference: Callable[..., Any]) -> Role | None:
         grouped = (q, k[:, ::2], v[:, ::2], True), calls[0][1]
         shares_heads = len({spec.shape[1:2] for spec in domain.tensors.values()}) > 1
         return "attention" if _computes(reference, [*calls, *[grouped] * shares_heads]) else None
+    if kinds == [TENSOR, TENSOR, TENSOR, TENSOR, "bool"]:
+        packed = [
+            each.transpose(1, 2).flatten(0, 1) for each in (q, k, v, attend(q, k, v, None, 0, True, enable_gqa=True))
+        ]
+        trial = (*packed[:3], torch.tensor([0, 5, 10], dtype=torch.int32), True), packed[3]
+        return "varlen_attention" if _computes(reference, [trial]) else None
     return None
 
 
