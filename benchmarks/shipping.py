@@ -126,8 +126,9 @@ def _calls(package: Any, provenance: dict[str, Any], marks: Marks) -> None:
     for operator in package._OPERATORS:
         task, cards = load_task(operator.task.name), provenance["functions"][operator.task.name]["cards"]
         card = next((card for card in cards if ON_GPU and card["card"] == torch.cuda.get_device_name()), cards[0])
-        for workload in task.workloads if ON_GPU else task.workloads[:1]:
-            if not (stored := next((e for e in card["entries"] if e["size"] == workload.size.values), None)):
+        entries = [entry for entry in card["entries"] if entry["phase"] == "forward"]
+        for workload in [w for w in task.workloads if w.size.phase == "forward"] if ON_GPU else task.workloads[:1]:
+            if not (stored := next((e for e in entries if e["size"] == workload.size.values), None)):
                 device_rows.append([f"{task.name} {workload}", "no winner", "-", marks(False), "-", "-", "-"])
                 continue
             inputs = draw_inputs(operator.router, stored["size"] if ON_GPU else operator.task.small, DEVICE)
@@ -152,7 +153,9 @@ def _on_the_device(task: Task, stored: dict[str, Any], calls: dict[str, Call], i
     name = min(times, key=times.__getitem__, default="none")
     for rival in (rival for rival in task.rivals if rival.name == name):
         baseline = torch.compile(resolve(rival.function), dynamic=False) if rival.compiled else resolve(rival.function)
-        calls = calls | {"baseline": functools.partial(baseline, *inputs)}
+        calls = calls | {
+            "baseline": functools.partial(baseline, *(resolve(rival.prepare)(*inputs) if rival.prepare else inputs))
+        }
     us = _in_turns(calls, _device_us, ROUNDS)
     ours, bare, theirs = us["export"], us["kernel"], us.get("baseline", math.nan)
     promised = times[name] / stored["timing"]["us"] if times else math.nan
@@ -194,7 +197,8 @@ def _llama(package: Any, launches: Counter[str], marks: Marks) -> None:
     package.register_attention(after)
     norms = package.replace_norms(after)
     tokens = torch.randint(1024, (2, length), device=DEVICE)
-    for batch, padding, wanted in (("full", 0, norms + layers), ("padded", length // 3, norms)):
+    packed = 2 * layers * hasattr(package, "varlen_attention")  # a schedule, and the attention
+    for batch, padding, wanted in (("full", 0, norms + layers), ("padded", length // 3, norms + packed)):
         mask = torch.ones_like(tokens)
         mask[0, :padding] = 0
         calls = [functools.partial(model, tokens, mask, use_cache=False) for model in (exact, before, after)]

@@ -9,6 +9,7 @@ from autoforge.api.fleet import Followers, first_group, open_roster
 from autoforge.api.history import counting, hints, read_seeds, why_none_count
 from autoforge.api.session import OnProgress, Options, Session, begun, deferred_interrupt
 from autoforge.api.staffing import kernels_to_build_on
+from autoforge.api.starts import read_starts
 from autoforge.api.summaries import boundaries_of, failures_of
 from autoforge.budget import Budget, parse_duration
 from autoforge.errors import UsageError
@@ -38,7 +39,8 @@ class Search:
         task, environment = session.task, session.ready.environment
         single = isinstance(session.standings, SingleStandings)
         self.hints = hints(history, task, environment)
-        self.tuner = Tuner(self.archive, session.workloads, self.hints, single=single, cores=session.ready.cores)
+        starts, cores = read_starts(task, environment.gpu.target), session.ready.cores
+        self.tuner = Tuner(self.archive, session.workloads, self.hints, single=single, cores=cores, starts=starts)
         self._missed = environment.timed and why_none_count(history, task, environment, self.archive.kernels.values())
         session.summarize, group.interfaces = lambda: _summarize(session), self.archive.interfaces
 

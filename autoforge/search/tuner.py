@@ -29,8 +29,13 @@ class Tuner:
         seed: int | None = None,
         single: bool = False,
         cores: int = 1,
+        starts: Mapping[tuple[str, str], Config] | None = None,
     ) -> None:
-        """`hints` are configs that did well elsewhere, by workload. With `single`, one config is to serve them all."""
+        """`hints` are configs that did well elsewhere, by workload, and `starts` are by kernel and workload.
+
+        With `single`, one config is to serve all the workloads.
+        """
+        self._starts = starts or {}
         self._archive, self._workloads, self._hints = archive, workloads, hints or {}
         self._groups = [workloads] if single else [[workload] for workload in workloads]
         self._random, self._threads, self._cores = random.Random(seed), ThreadpoolController(), cores
@@ -77,10 +82,14 @@ class Tuner:
 
     def _explorer(self, kernel: Kernel) -> Explorer:
         if kernel.id not in self._explorers:
-            hints = {w.key: [*self._inherited(kernel, w), *self._hints.get(w.key, ())] for w in self._workloads}
+            hints = {w.key: self._hints_for(kernel, w) for w in self._workloads}
             self._explorers[kernel.id] = Explorer(self._archive, kernel, self._groups, hints, self._random, self._cores)
             self._known_codes[kernel.id] = self._codes(kernel.id)
         return self._explorers[kernel.id]
+
+    def _hints_for(self, kernel: Kernel, workload: Workload) -> list[Config]:
+        start = self._starts.get((kernel.id, workload.key))
+        return [*filter(None, [start]), *self._inherited(kernel, workload), *self._hints.get(workload.key, ())]
 
     def _inherited(self, kernel: Kernel, workload: Workload) -> list[Config]:
         leaders = [trial.variant for trial in self._archive.leaders(workload) if trial.timing] if kernel.parents else []

@@ -43,6 +43,12 @@ def test_the_default_comes_first_and_then_the_hints():
     assert [proposer.ask().config for _ in range(2)] == [INTERFACE.default, INTERFACE.default | {"A": 8}]
 
 
+def test_a_shipped_winner_comes_before_the_hints_and_only_for_its_kernel():
+    starts = {(KERNEL.id, SMALL.key): {"A": 4}, ("another", SMALL.key): {"A": 2}}
+    proposer = tuner(hints={SMALL.key: [{"A": 8}]}, starts=starts)
+    assert [proposer.ask().config["A"] for _ in range(3)] == [INTERFACE.default["A"], 4, 8]
+
+
 def test_a_kernel_is_not_tuned_before_it_is_admitted():
     assert Tuner(Archive(TASK, [KERNEL]), [SMALL]).ask() is None
 

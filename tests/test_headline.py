@@ -1,0 +1,57 @@
+import json
+import shutil
+from dataclasses import replace
+
+import pytest
+
+from autoforge.api.history import read_seeds
+from autoforge.api.starts import read_starts, write_starts
+from autoforge.task.load import load_task
+from benchmarks.headline import CEILING, TARGETS, Target, row_of
+from tests.export.stores import crown
+
+CONFIG = {"BLOCK_M": 128, "num_warps": 8}
+
+
+@pytest.fixture
+def task(tmp_path):
+    bundled = load_task("attention")
+    folder = shutil.copytree(bundled.bundled_seeds[0].parent, tmp_path / "seeds", ignore=lambda *_: ["starts.json"])
+    return replace(bundled, bundled_seeds=tuple(sorted(folder.glob("*.py"))))
+
+
+@pytest.fixture
+def results(project, task):
+    """Made-up winners of all the forward workloads, and of one backward."""
+    flash, *_, backward = read_seeds(load_task("attention"))
+    crown(project.store, task, flash, CONFIG, at=[0, 1], peers={"cudnn": 10.0})
+    crown(project.store, task, flash, CONFIG, at=[2, 3], peers={"cudnn": 40.0})
+    crown(project.store, task, backward, {"KEPT": 128}, at=[4], peers={"cudnn": 5.0})
+    return project.json("show", "attention")["results"]
+
+
+def test_a_target_is_measured_only_if_all_its_workloads_are(results):
+    assert Target("attention", "cudnn", 1).ratio(results) == pytest.approx(2)
+    assert Target("attention", "cudnn", 1, phase="backward").ratio(results) is None
+    assert Target("attention", "flashinfer", 1).ratio(results) is None
+    assert Target("attention", CEILING, 1, "ragged").ratio(results) is None
+    assert [row_of(result)[1] for result in results] == ["10.0"] * 5 + ["-"] * 3
+
+
+def test_each_target_has_its_workloads_and_its_peer():
+    for target in TARGETS:
+        task = load_task(target.task)
+        assert (target.label, target.phase) in {(each.label, each.size.phase) for each in task.workloads}
+        assert target.peer in [CEILING, *(rival.name for rival in task.rivals)]
+
+
+def test_shipped_winners_are_read_back_for_their_seed_workload_and_architecture(task, results):
+    assert read_starts(task, "sm90") == {}
+    write_starts(task, "sm90", "H100", results[:2])
+    write_starts(task, "sm90", "H100", results[2:])
+    write_starts(task, "sm80", "A100", results[:1])
+    flash, *_, backward = read_seeds(task)
+    forward = {(flash.id, workload.key): CONFIG for workload in task.workloads[:4]}
+    assert read_starts(task, "sm90") == forward | {(backward.id, task.workloads[4].key): {"KEPT": 128}}
+    assert (len(read_starts(task, "sm80")), read_starts(task, "sm100")) == (1, {})
+    assert json.loads(task.bundled_seeds[0].with_name("starts.json").read_text())["sm80"]["card"] == "A100"
