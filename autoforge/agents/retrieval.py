@@ -44,7 +44,9 @@ def nearest_seeds(task: Task, count: int) -> list[str]:
     """One seed from each of the nearest other tasks. A task's own seeds are parents, or else were ruled out."""
     seeds = [seed for seed in _bundled_seeds() if seed[0] != task.name]
     by_task: dict[str, str] = {}
-    for name, source, _ in nearest(outline(task), seeds, len(seeds), " ".join):
+    alike = nearest(outline(task), seeds, len(seeds), " ".join)
+    words = _bag(task.name).keys()  # a word in both names says more than any in a long source
+    for name, source, _ in sorted(alike, key=lambda seed: -len(words & _bag(seed[0]).keys())):
         by_task.setdefault(name, source)
     return list(by_task.values())[:count]
 

@@ -21,7 +21,7 @@ def test_the_walk_through_runs(project):
         said.append(done := project.run(*words, environ=ENVIRON))
         assert done.returncode == 0, done.stdout + done.stderr
     assert "ranked by CPU time" in said[0].stdout
-    assert len(load_task(project.folder / "captured/attention").seeds) == 2
+    assert len(load_task(project.folder / "captured/attention").seeds) == 3
     environ = os.environ | ENVIRON | {"CUDA_VISIBLE_DEVICES": ""}
     done = subprocess.run(
         [sys.executable, "faster.py"], cwd=project.folder, env=environ, capture_output=True, text=True, timeout=600

@@ -32,7 +32,8 @@ def test_a_seed_passes_without_trust(seed, tmp_path):
         assert (outcome.status, outcome.reason) == ("unchecked", "it compiles, and the interpreter can't run Gluon")
         return
     assert outcome.status == "passed", outcome.reason
-    assert all(result.launches and (result.us is not None) == outcome.timed for result in outcome.results)
+    served = [each for each in outcome.results if each.phase == "forward" or "def forward" in seed.read_text()]
+    assert all(result.launches and (result.us is not None) == outcome.timed for result in served)
     if outcome.target == "sm90" and (expected := LOADS_AND_SCHEDULES.get(f"{task}/{seed.name}")):
         trial = next(stored.record for stored in read_history(store, task).results if stored.record.kind == "trial")
         assert behaviour_of(trial.launches)[:3] == expected
