@@ -13,12 +13,18 @@ import pytest
 from autoforge.store.reader import read_history
 
 
+def tried(project):
+    records = [stored.record for stored in read_history(project.store, "scale").results]
+    return [record.variant.config for record in records if record.kind == "trial"]
+
+
 def start_endless(project, *flags, **options):
     """A run that has stored some trials, and all its descendants."""
     project.edit("kernel.py", "3000]}", '4096], "UNUSED": range(9999)}')
     project.edit("kernel.py", "BLOCK=1024", "BLOCK=1024, UNUSED=0")
     process = project.start("optimize", ".", "--budget", "10m", *flags, start_new_session=True, **options)
-    while len(read_history(project.store, "scale").results) < 4:
+    # The default's trial may come after others, and until then its climb counts as a candidate with no trial.
+    while len(configs := tried(project)) < 3 or {"BLOCK": 1024, "UNUSED": 0} not in configs:
         assert process.poll() is None
         time.sleep(0.2)
     return process, psutil.Process(process.pid).children(recursive=True)

@@ -44,7 +44,7 @@ def test_a_wheel_installs_without_autoforge_and_is_the_same_from_any_folder(proj
     assert [(row["baseline"], row["us"]) for row in done["results"] if not row["kernel"]] == [("fa2", 8.0)]
     assert "no winner at 4 workloads" in done["notes"][0]  # the backward ones
     assert "fa2 beat our kernel" in done["notes"][1]
-    assert "torch.compile was faster, and is not called" in done["notes"][1]
+    assert "torch.compile was faster, and is not called" in done["notes"][2]
 
     elsewhere = Project(tmp_path / "elsewhere")
     shutil.copytree(project.folder, elsewhere.folder, dirs_exist_ok=True)  # its wheel too, which is ours to replace

@@ -42,7 +42,7 @@ def draw_all(page):
 
 def test_every_chart_is_drawn_in_order_and_the_winners_are_shows(visit, report):
     page, results = visit(report), autoforge.show("attention", store=report.parent).results
-    assert draw_all(page) == [*["bars"] * 4, "roofline", "progress", "cost", "cells", "effects", "lineage", "failures"]
+    assert draw_all(page) == [*["bars"] * 8, "roofline", "progress", "cost", "cells", "effects", "lineage", "failures"]
     for chart, result in zip(page.locator("[data-chart=bars]").all(), results, strict=True):
         bars = chart.evaluate("chart => chart.data[0]")
         assert bars["x"] == [result.us, result.peers["torch.compile"], result.peers["eager"]]
