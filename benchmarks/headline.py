@@ -93,10 +93,8 @@ def build_rivals(name: str) -> str | None:
     """FlashInfer compiles for minutes on its first call, which is no part of a search. Gives the card's target."""
     import torch
 
-    from autoforge.harness import memory
-    from autoforge.harness.cases import Cases, Recipe
+    from autoforge.harness.cases import Cases, Recipe, arguments_of
     from autoforge.harness.functions import resolve
-    from autoforge.harness.protocol import Slot
 
     if not torch.cuda.is_available():
         return None
@@ -104,8 +102,7 @@ def build_rivals(name: str) -> str | None:
     for rival in (rival for rival in task.rivals if rival.name == "flashinfer"):
         for workload in (workload for workload in task.workloads if workload.size.phase == "forward"):
             case = Cases(task, torch.device("cuda"), 0).get(Recipe(workload.size), 0, judged=False)
-            given = case.signature.arguments
-            inputs = [memory.view(case.image, x.offset, x.spec) if isinstance(x, Slot) else x for x in given]
+            inputs, _ = arguments_of(case.image, case.signature)
             try:
                 resolve(rival.function)(*(resolve(rival.prepare)(*inputs) if rival.prepare else inputs))
             except Exception as error:

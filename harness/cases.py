@@ -200,7 +200,7 @@ class Cases:
         varies = any(map(_varies, native))
         case = Case(recipe, replace(signature, results=results), image, end, drawn, may_alias, varies, None, is_thinned)
         blocks = _blocks_of(native, rng) if is_sampled else None
-        return Evidence(task, size, *_arguments(image, signature), native + mutated, blocks), case, rng
+        return Evidence(task, size, *arguments_of(image, signature), native + mutated, blocks), case, rng
 
     def _fill(self, image: torch.Tensor, signature: Signature, recipe: Recipe, rng: torch.Generator) -> list[Slot]:
         task, drawn = self._task, []
@@ -225,7 +225,7 @@ class Cases:
         if self._is_sampled(size) and self._is_past_int32(size) and (blanks := self._blanks(image, signature, size)):
             return blanks, [], [False] * len(blanks)  # the oracle takes a moment, where this might take minutes
         task, scratch = self._task, image.clone()
-        arguments, grad_outputs = _arguments(scratch, signature)
+        arguments, grad_outputs = arguments_of(scratch, signature)
         try:
             results = Reference(task, size)(arguments, grad_outputs)
         except torch.OutOfMemoryError:
@@ -245,7 +245,8 @@ class Cases:
     def _blanks(self, image: torch.Tensor, signature: Signature, size: Size) -> Results | None:
         """The reference's results without their values, unless it needs values to run."""
         sides = (
-            [x.to("meta") if isinstance(x, torch.Tensor) else x for x in side] for side in _arguments(image, signature)
+            [x.to("meta") if isinstance(x, torch.Tensor) else x for x in side]
+            for side in arguments_of(image, signature)
         )
         try:
             return Reference(self._task, size)(*sides)
@@ -257,7 +258,9 @@ class Cases:
         return TaskError(reference.task_file, reference.line, f"{reference} {cause}")
 
 
-def _arguments(image: torch.Tensor, signature: Signature) -> tuple[list[Any], list[torch.Tensor]]:
+def arguments_of(image: torch.Tensor, signature: Signature) -> tuple[list[Any], list[torch.Tensor]]:
+    """The inputs and the `grad_outputs`, as views of a case's image."""
+
     def value(each: Any) -> Any:
         return memory.view(image, each.offset, each.spec) if isinstance(each, Slot) else each
 

@@ -96,14 +96,14 @@ def _value_check(
         # Where the two precisions round an integer differently, either is right.
         other = truth if own.is_meta else pick(own, blocks)
         return lambda actual: mismatch.of_integers(pick(actual, blocks), truth, other, blocks)
-    if task.rel_rms:
-        budget, has_no_holes = task.rel_rms, bool(blocks) and bool(truth.isfinite().all())
-        has_no_holes = has_no_holes and (own.is_meta or bool(_finite(own).all()))
-        return lambda actual: holes_in(actual, has_no_holes) or mismatch.of_budget(pick(actual, blocks), truth, budget)
+    finite_everywhere = bool(blocks) and bool(truth.isfinite().all()) and (own.is_meta or bool(_finite(own).all()))
+    if budget := task.rel_rms:
+        return lambda actual: (
+            holes_in(actual, finite_everywhere) or mismatch.of_budget(pick(actual, blocks), truth, budget)
+        )
     assert sigma is not None
     band = tolerance.band(truth, sigma, own.dtype)
     band = band if own.is_meta else band.admitting(pick(own, blocks))
-    finite_everywhere = bool(blocks) and band.all_finite and (own.is_meta or bool(_finite(own).all()))
 
     def check(actual: torch.Tensor) -> str | float:
         scores = band.scores(picked := pick(actual, blocks))

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from autoforge.kernel import Kernel
+from autoforge.api.history import read_seeds
 from autoforge.records import Config
 from autoforge.task.model import Task
 
@@ -13,9 +13,9 @@ from autoforge.task.model import Task
 def read_starts(task: Task, target: str) -> dict[tuple[str, str], Config]:
     """By kernel and workload, for cards of one architecture."""
     winners = _shipped(task).get(target, {}).get("winners", {})
-    seeds = {path.name: path for path in task.bundled_seeds}
+    seeds = {seed.name: seed.id for seed in read_seeds(task)} if winners else {}
     return {
-        (Kernel.read(seeds[winner["seed"]], origin="seed", trusted=False).id, workload.key): winner["config"]
+        (seeds[winner["seed"]], workload.key): winner["config"]
         for workload in task.workloads
         if (winner := winners.get(str(workload))) and winner["seed"] in seeds
     }

@@ -5,6 +5,7 @@ oracle: reference.py:rows
 inputs:
   # The layouts, side by side: contiguous; [B, S, H, D] transposed; the same for q, with k and v from a cache;
   # q and k fresh from RoPE, with v still in a fused projection; all three in that projection.
+  # All are finite: -inf in a query can mask every key, where PyTorch gives zeros and the seeds NaN.
   q:
     shape: [B, Hq, S, D]
     dtype: bfloat16

@@ -7,8 +7,8 @@ import torch
 
 from autoforge.harness import cases, memory
 from autoforge.harness.bench import Bench
-from autoforge.harness.cases import Cases, Recipe
-from autoforge.harness.protocol import Mismatch, Slot
+from autoforge.harness.cases import Cases, Recipe, arguments_of
+from autoforge.harness.protocol import Mismatch
 from autoforge.harness.reference import Reference
 from autoforge.task.load import load_task
 
@@ -19,8 +19,7 @@ ATTENTION = load_task("attention")
 def case_of(task, dims, phase="forward", seed=0, **recipe):
     size = replace(task.workloads[0].size, dims=task.workloads[0].size.dims | dims, phase=phase)
     case = Cases(task, CPU, 1 << 28).get(Recipe(size, **recipe), seed)
-    sides = case.signature.arguments, case.signature.grad_outputs
-    return case, *([memory.view(case.image, x.offset, x.spec) if isinstance(x, Slot) else x for x in s] for s in sides)
+    return case, *arguments_of(case.image, case.signature)
 
 
 def fused_backward(q, k, v, causal, gradient, row_sums_times=1.0):

@@ -12,9 +12,8 @@ import torch
 import triton
 
 from autoforge.harness import memory
-from autoforge.harness.cases import Cases, Recipe
+from autoforge.harness.cases import Cases, Recipe, arguments_of
 from autoforge.harness.functions import leaves, run_as_module
-from autoforge.harness.protocol import Slot
 from autoforge.harness.targets import TARGETS
 from autoforge.harness.triton_private.interpreter import Interpreter
 from autoforge.harness.triton_private.launches import Launcher
@@ -64,10 +63,7 @@ def judge(seed, config, values, sms=132, case=None, reverse=False, folder=BUNDLE
     size = replace(size, dims=dims, scalars=scalars, **arrangement)
     assert not task.outside(size)
     made = Cases(task, torch.device("cpu"), 1 << 30).get(Recipe(size, edge=edge), seed=0)
-    inputs, gradients = (
-        [memory.view(made.image, each.offset, each.spec) if isinstance(each, Slot) else each for each in side]
-        for side in (made.signature.arguments, made.signature.grad_outputs)
-    )
+    inputs, gradients = arguments_of(made.image, made.signature)
     interpreter, launcher = _interpreter()
     interpreter.reverse = reverse
     module = load(folder / seed, gluon_emulator.MODULES)

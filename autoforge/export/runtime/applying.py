@@ -12,13 +12,12 @@ from typing import Any, Self
 
 import torch
 
-from autoforge.export.runtime import attending, devices, norms
+from autoforge.export.runtime import attending, devices, norms, plugging
 from autoforge.export.runtime.domain import Outside
 from autoforge.export.runtime.operators import Operator
 from autoforge.export.runtime.samples import draw
 
 _MISSING = object()
-_operators: dict[str, Operator] = {}  # by name, so that a patched model can be copied
 _signatures: dict[type, inspect.Signature] = {}
 
 
@@ -122,7 +121,7 @@ def _places(operator: Operator, role: str | None, model: torch.nn.Module) -> tup
     """A new `forward` for each module that the function stands for, and what to say if there is none."""
     free = {path: module for path, module in model.named_modules() if "forward" not in vars(module)}
     if original := getattr(operator.router.reference, "stands_for", None):
-        _operators[key := operator.op.name()] = operator
+        plugging.operators[key := operator.op.name()] = operator
         alike = {path: module for path, module in free.items() if _is_like(module, original)}
         kind = original["classes"][""]
         if alike and not _computes(operator, next(iter(alike.values())), original):
@@ -217,7 +216,7 @@ def _without_hooks(module: torch.nn.Module) -> torch.nn.Module:
 def _forward(key: str, module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
     """Under `torch.compile` the module's own code is left for the compiler to fuse."""
     if not torch.compiler.is_compiling() and not torch._C._is_any_autocast_enabled():
-        operator = _operators[key]
+        operator = plugging.operators[key]
         original = operator.router.reference.stands_for  # type: ignore[attr-defined]
         call = named_arguments(module, args, kwargs) or {}
         inputs = [call.pop(name, None) for name in original["arguments"]]
