@@ -10,7 +10,8 @@ from autoforge.task.model import Region
 TIMED_OUT = "timed out after"  # in the reason of every verdict on a hang
 
 KILLED = "was killed from outside"  # in the reason of every verdict on a worker that got SIGKILL
-JUDGE_LOST = "its judge was lost"  # opens the reason of a job that was given up, which the next run tries again
+OUT_OF_MEMORY = "out of memory"  # in the reason of every verdict or note on a card that had no room
+JUDGE_LOST = "its judge was lost"  # in the reason of a job that was given up
 NOT_SERVED, NO_BACKWARD = "serves() declines this size", "it has no forward and backward"  # whatever the config
 RULED_OUT = "valid() rules this config out"
 
@@ -238,3 +239,12 @@ Record = Climb | Trial | Race | Counters
 def judged(record: Record) -> list[tuple[Variant, Verdict]]:
     """Each variant that a record speaks of, with what it says."""
     return [(each.variant, each.verdict) for each in (record.entrants if isinstance(record, Race) else [record])]
+
+
+def is_worth_another_try(record: Record) -> bool:
+    """Whether it tells only of the machine's state at the time. Stored, it would keep later runs from trying."""
+    verdicts = [verdict for _, verdict in judged(record)]
+    return bool(verdicts) and all(
+        each.status != "rejected" and (JUDGE_LOST in (each.reason or "") or OUT_OF_MEMORY in (each.reason or ""))
+        for each in verdicts
+    )

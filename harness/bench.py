@@ -10,6 +10,7 @@ from autoforge.harness.arena import Arena
 from autoforge.harness.cases import Case, Unusable, slots_of
 from autoforge.harness.protocol import Conduct, Fault, Output, Slot
 from autoforge.harness.reference import Results
+from autoforge.records import OUT_OF_MEMORY
 from autoforge.task.model import Task
 
 FIRST_ARENA_BYTES = 256 << 20
@@ -28,7 +29,7 @@ class Bench:
             try:
                 self.arena = Arena(case.end * 9 // 8, self._device)
             except torch.OutOfMemoryError:
-                raise Unusable(f"the card has no room for {case.end / 2**30:.1f} GiB of inputs and results") from None
+                raise Unusable(f"the card ran {OUT_OF_MEMORY} for {case.end / 2**30:.1f} GiB of tensors") from None
         self._wipe_results(case)
         self.refill(case)
 

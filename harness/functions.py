@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import re
 import sys
 import traceback
 import types
@@ -14,6 +15,8 @@ import torch
 from autoforge.errors import TaskError, suggest
 from autoforge.sources import digest, read_text
 from autoforge.task.model import Function
+
+_FULL_CARD = re.compile(r"STATUS_\w*ALLOC(ATION)?_FAILED|(CUDA error|\[CUDA\]): out of memory")
 
 
 class NotInstalled(TaskError):
@@ -54,6 +57,21 @@ def blame(function: Function, error: BaseException, when: str) -> TaskError:
     if "NVIDIA driver" in cause or "No CUDA GPUs" in cause:
         cause = f"{function}{where} asks for a GPU, and there is none. Let it use the device of its inputs"
     return TaskError(function.task_file, function.line, cause)
+
+
+def lacked_gpu_memory(error: BaseException) -> bool:
+    """cuBLAS, cuDNN, the driver and Triton allocate outside torch, and each has its own words for a full card."""
+    return isinstance(error, torch.OutOfMemoryError) or (
+        isinstance(error, RuntimeError) and bool(_FULL_CARD.search(str(error)))
+    )
+
+
+def raise_if_out_of_memory(error: BaseException) -> None:
+    """That is no mistake of the code that met it."""
+    if isinstance(error, torch.OutOfMemoryError):
+        raise error
+    if lacked_gpu_memory(error) or "can't allocate memory" in str(error):
+        raise torch.OutOfMemoryError(str(error)) from None
 
 
 def first_lines(error: BaseException, count: int = 2) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 
 from autoforge.errors import TaskError, suggest
-from autoforge.harness.functions import blame, resolve
+from autoforge.harness.functions import blame, raise_if_out_of_memory, resolve
 from autoforge.harness.memory import torch_dtype
 from autoforge.task.dtypes import is_float
 from autoforge.task.model import Function, Size, Task, TensorInput, TensorSpec
@@ -97,9 +97,8 @@ def generate(task: Task, generator: Function, size: Size, rng: torch.Generator) 
     try:
         with rng.device:
             made = function(dict(size.values), torch_dtype(size.dtype), rng.device, rng)
-    except torch.OutOfMemoryError:
-        raise
     except (Exception, SystemExit) as error:
+        raise_if_out_of_memory(error)
         raise blame(generator, error, f"at {task.describe(size)}") from None
     if not isinstance(made, dict):
         raise mistake(f"must return a dict of inputs, and returned a {type(made).__name__}")

@@ -26,12 +26,14 @@ from autoforge.harness.turns import Turns, stop_if_cancelled
 from autoforge.harness.workers import Worker
 from autoforge.jobs import HarnessOptions, Ready
 from autoforge.kernel import Kernel
-from autoforge.records import TIMED_OUT, Config
+from autoforge.records import OUT_OF_MEMORY, TIMED_OUT, Config
 from autoforge.task.dtypes import is_float
 from autoforge.task.model import Region, Size, Task
 
 _GIB, LEAST_FREE_DISK = 1 << 30, 64 << 20
 _DISK_IS_FULL = re.compile("No space left|quota exceeded|ptxas|IO failure")
+_FREE_THEN = re.compile(r"of which (\d{1,4}(?:\.\d+)?) (bytes|KiB|MiB) is free")
+_UNITS = {"bytes": 1, "KiB": 1 << 10, "MiB": 1 << 20}
 _LOG = logging.getLogger(__name__)
 
 
@@ -93,10 +95,12 @@ class Judge:
         for folder in (self.options.cache, self._scratch) if _DISK_IS_FULL.search(reason) else ():
             if shutil.disk_usage(folder).free < LEAST_FREE_DISK:
                 raise UsageError(f"the disk of {folder} is full. Make room, or set AUTOFORGE_CACHE and TMPDIR.")
-        if self.on_gpu and (TIMED_OUT in reason or "out of memory" in reason):
+        if self.on_gpu and (TIMED_OUT in reason or OUT_OF_MEMORY in reason):
             with self.bench(urgent=True):
                 free = machine.free_memory()  # a card that has stopped answering raises here, or hangs
-            if free < _GIB and "out of memory" in reason:
+            if then := _FREE_THEN.search(reason):  # another process may have made room since
+                free = min(free, int(float(then[1]) * _UNITS[then[2]]))
+            if free < _GIB and OUT_OF_MEMORY in reason:
                 raise MachineError(f"its card has only {free >> 20:,} MiB of memory free")
 
     def card_is_shared(self) -> bool:

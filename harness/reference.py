@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from autoforge.errors import TaskError
 from autoforge.harness import memory
-from autoforge.harness.functions import blame, leaves, resolve
+from autoforge.harness.functions import blame, leaves, raise_if_out_of_memory, resolve
 from autoforge.task.model import Function, Size, Task
 
 Index = tuple[int | slice, ...]
@@ -73,11 +73,10 @@ class Reference:
             yield
             if torch.cuda.is_initialized():
                 torch.cuda.synchronize()
-        except (torch.OutOfMemoryError, TaskError):
+        except TaskError:
             raise
         except (Exception, SystemExit) as error:
-            if "can't allocate memory" in str(error):
-                raise torch.OutOfMemoryError(str(error)) from None
+            raise_if_out_of_memory(error)
             raise blame(function, error, f"{manner}at {self._task.describe(self._size)}") from None
 
 

@@ -18,7 +18,7 @@ from autoforge.harness.caches import cache_folder, cache_limit
 from autoforge.harness.client import Harness
 from autoforge.harness.targets import target_named
 from autoforge.jobs import CountersJob, Evaluator, HarnessOptions, Job, Ready
-from autoforge.records import JUDGE_LOST, Config, Race, Record, Verdict, judged
+from autoforge.records import Config, Race, Record, Verdict, is_worth_another_try, judged
 from autoforge.results import Interrupted, ModelUse, Outcome, Progress, Result, Status
 from autoforge.search.standings import Standings
 from autoforge.sources import PathLike
@@ -129,7 +129,7 @@ class Session:
         archive = self.standings.archive
         if isinstance(record, Race) and not record.entrants and self._has_peers(record):
             return  # a first look that only got known peers ready
-        if not any((verdict.reason or "").startswith(JUDGE_LOST) for _, verdict in judged(record)):
+        if not is_worth_another_try(record):
             self.writer.add(record, [archive.kernels[variant.kernel] for variant, _ in judged(record)])
         archive.add(record)
         self.records.append(record)

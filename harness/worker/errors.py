@@ -5,15 +5,13 @@ import tempfile
 import traceback
 from pathlib import Path
 
-import torch
-
 from autoforge.errors import TaskError
-from autoforge.harness.functions import first_lines
+from autoforge.harness.functions import first_lines, lacked_gpu_memory
 from autoforge.harness.protocol import LOG_FILE, MAIN_FILE, Fault, KernelFiles
 from autoforge.harness.triton_private import passes
 from autoforge.harness.triton_private.interpreter import Unsupported
 from autoforge.harness.triton_private.offline import explain
-from autoforge.records import Verdict
+from autoforge.records import OUT_OF_MEMORY, Verdict
 
 _NEEDS_A_GPU = re.compile(r"NVIDIA driver|No CUDA GPUs|not compiled with CUDA|CUDA driver|libcuda|OfflineDriver")
 _NEEDS_DATA = re.compile(r"meta tensor|\bMeta\b|device meta|meta device|data-independent", re.IGNORECASE)
@@ -36,8 +34,8 @@ def verdict_of(error: BaseException, files: KernelFiles | None) -> Verdict:
     if passes.FAILED in str(error):
         return Verdict("rejected", "compile", place + passes.failed_pass(Path(tempfile.gettempdir(), LOG_FILE)))
     words = f"{place}{type(error).__name__}: {first_lines(error)}".rstrip(": ")
-    if isinstance(error, torch.OutOfMemoryError):
-        return Verdict("skipped", None, words[:300])
+    if lacked_gpu_memory(error):
+        return Verdict("skipped", None, (words if OUT_OF_MEMORY in words else f"{OUT_OF_MEMORY}: {words}")[:300])
     if _NEEDS_A_GPU.search(str(error)) or _NEEDS_DATA.search(str(error)):
         return Verdict("unchecked", None, f"it needs a real GPU: {words}")
     return Verdict("rejected", None, words)
