@@ -14,7 +14,7 @@ from autoforge.harness.expectation import Evidence, Expectation
 from autoforge.harness.protocol import Fault, Signature, Slot
 from autoforge.harness.reference import Index, Reference, Results, differentiable, sample_blocks, thin_out
 from autoforge.harness.tolerance import widen
-from autoforge.records import Status
+from autoforge.records import OUT_OF_MEMORY, Status
 from autoforge.sources import digest
 from autoforge.task.model import EdgeCase, Size, Task, TensorSpec
 
@@ -117,7 +117,7 @@ class Cases:
                 except torch.OutOfMemoryError as error:
                     if not self._kept:
                         raise Unusable(
-                            f"the judge ran out of memory: {'. '.join(str(error).split('. ')[:2])}"
+                            f"the judge ran {OUT_OF_MEMORY}: {'. '.join(str(error).split('. ')[:2])}"
                         ) from None
                 self._kept.clear()
         finally:
@@ -222,8 +222,6 @@ class Cases:
         self, image: torch.Tensor, signature: Signature, size: Size
     ) -> tuple[Results, Results, list[bool]]:
         """Its results, the final state of the inputs that it may change, and which results alias an input."""
-        if self._is_sampled(size) and self._is_past_int32(size) and (blanks := self._blanks(image, signature, size)):
-            return blanks, [], [False] * len(blanks)  # the oracle takes a moment, where this might take minutes
         task, scratch = self._task, image.clone()
         arguments, grad_outputs = arguments_of(scratch, signature)
         try:

@@ -77,17 +77,26 @@ def test_a_large_backward_pass_is_checked_with_zeros_and_without(monkeypatch, dr
         ("fp8_attention", {"Hq": 2, "Hkv": 2, "S": 600}, 0.045),
     ],
 )
-@pytest.mark.parametrize("has_oracle", [True, False])
-def test_wrapped_offsets_show_and_an_error_within_the_budget_does_not(monkeypatch, name, dims, noise, has_oracle):
+@pytest.mark.parametrize("fits", [True, False])
+def test_wrapped_offsets_show_and_an_error_within_the_budget_does_not(monkeypatch, name, dims, noise, fits):
     monkeypatch.setattr(cases, "SAMPLED_FROM_FLOPS", 1)
     monkeypatch.setattr(cases, "COARSE_FROM_ELEMENTS", 1)
-    task = load_task(name) if has_oracle else replace(load_task(name), oracle=None)
-    case, inputs, _ = case_of(task, dims)
+    task, call = load_task(name), Reference.__call__
+
+    def only_without_values(reference, inputs, *rest):
+        if not inputs[0].is_meta:
+            raise torch.OutOfMemoryError
+        return call(reference, inputs, *rest)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Reference, "__call__", call if fits else only_without_values)
+        case, inputs, _ = case_of(task, dims)
     (out,) = Reference(task, case.recipe.size)(inputs)
     out = (out + noise * out.float().square().mean().sqrt() * torch.randn_like(out)).contiguous()
     assert case.expected.hold(["out"], [out]) == 0
     for wrong in (out.flatten().flip(0)[-3000:], torch.nan):
         spoiled = out.clone()
         spoiled.view(-1)[-3000:] = wrong
-        with pytest.raises(Mismatch, match="Widen offsets"):
+        with pytest.raises(Mismatch, match="Widen offsets") as caught:
             case.expected.hold(["out"], [spoiled])
+        assert ("in the block" in caught.value.reason) != fits
