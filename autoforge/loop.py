@@ -39,7 +39,7 @@ class Loop:
     awaiting: Callable[[], bool] = lambda: False  # whether a proposer is waiting for something outside the harness
     _flights: dict[int, _Flight] = field(default_factory=dict)
     _unseen: list[Workload] = field(default_factory=list)  # whose peers have not had their first look
-    _looking: set[int] = field(default_factory=set)
+    _looking: dict[int, Workload] = field(default_factory=dict)
 
     def run(self) -> bool:
         """Search and hold finals in turns, until the budget ends. True if there was nothing left to try."""
@@ -72,7 +72,7 @@ class Loop:
         """Past `until`, only what a first result needs goes on."""
         while self.budget.elapsed < until:
             self._propose(essential_only=False)
-            if not self._candidates() and not self.awaiting():
+            if not self._candidates() and not self.awaiting() and not self._retries_a_peer():
                 return True
             self._collect("searching")
         self._call_off([number for number, candidate in self._candidates().items() if not candidate.essential])
@@ -105,12 +105,17 @@ class Loop:
             if not all(map(self.standings.archive.is_sound, winners)):
                 self._finals()
 
+    def _retries_a_peer(self) -> bool:
+        pending = [*self._looking.values(), *self._unseen]
+        return any(peer.timing is None for workload in pending for peer in self.standings.peers(workload))
+
     def _candidates(self) -> dict[int, Candidate]:
         return {number: flight.candidate for number, flight in self._flights.items() if flight.candidate}
 
     def _propose(self, essential_only: bool) -> None:
         while self._unseen and len(self._looking) < self.width:
-            self._looking.add(self._submit(self.standings.first_look(self._unseen.pop(0)), _Flight()))
+            workload = self._unseen.pop(0)
+            self._looking[self._submit(self.standings.first_look(workload), _Flight())] = workload
         for proposer in self.proposers:
             while len(self._candidates()) < self.width and (candidate := proposer.ask()):
                 if essential_only and not candidate.essential:
@@ -158,7 +163,7 @@ class Loop:
 
     def _land(self, number: int) -> None:
         flight = self._flights.pop(number)
-        self._looking.discard(number)
+        self._looking.pop(number, None)
         if flight.proposer and (candidate := flight.candidate):
             flight.proposer.tell(candidate.id, flight.records)
             if self.standings.archive.fatal_fault(candidate.kernel.id):

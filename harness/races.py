@@ -13,7 +13,7 @@ from autoforge.harness.stopwatch import RIVAL_TIMEOUT, Runner, Stopwatch, Stumbl
 from autoforge.harness.trials import Trials
 from autoforge.harness.workers import Worker
 from autoforge.jobs import RaceJob
-from autoforge.records import Entrant, Peer, Race, Roofline, Variant
+from autoforge.records import OUT_OF_MEMORY, Entrant, Peer, Race, Roofline, Variant
 from autoforge.task.model import Rival, Workload
 
 FIRST_LOOK_SAMPLES = 5
@@ -44,11 +44,13 @@ class Races:
         return Race(key, tuple(entrants), tuple(peers.values()), rivals_key, *self._conditions.pop(key, (False, None)))
 
     def _first_look(self, job: RaceJob) -> dict[str, Peer]:
-        workload, known = job.workload, {peer.name: peer for peer in job.known_peers}
+        """A rival that an earlier run skipped may have been installed, built or given room since."""
+        workload, known = job.workload, {peer.name: peer for peer in job.known_peers if peer.timing}
         rivals = self._judge.task.rivals
         with self._locks[workload.key]:
             for rival in sorted(rivals, key=lambda rival: not rival.compiled):
-                if (workload.key, rival.name) in self._peers:
+                seen = self._peers.get((workload.key, rival.name))
+                if seen and OUT_OF_MEMORY not in (seen.note or ""):
                     continue
                 peer = known.get(rival.name)
                 try:

@@ -61,6 +61,8 @@ class Standings:
             return winner is not None
         if winner.race is None or (self.with_peers and winner.race.rivals_key != self._task.rivals_key):
             return False
+        if _timed(self.peers(workload)) - _timed(winner.race.peers):
+            return False
         return all(
             any(e.variant == variant for e in winner.race.entrants) for variant in self._defaults(winner, workload)
         )
@@ -169,3 +171,7 @@ class Standings:
         default = self.default(winner.variant.kernel, workload) if self._beside_default else None
         trial = self.archive.trials[workload.key].get(default.key) if default else None
         return [default] if default and trial and trial.timing else []
+
+
+def _timed(peers: tuple[Peer, ...]) -> set[str]:
+    return {peer.name for peer in peers if peer.timing}

@@ -1,8 +1,10 @@
+from dataclasses import replace
+
 import pytest
 
 from autoforge.jobs import Answer, ClimbJob, TrialJob
 from autoforge.kernel import Kernel
-from autoforge.records import Climb, Interface
+from autoforge.records import Climb, Interface, Peer, Race
 from autoforge.search.archive import Archive
 from tests.search.world import INTERFACE, KERNEL, LARGE, SMALL, TASK, World, bowl, run, trials_of
 
@@ -25,6 +27,18 @@ def test_a_later_run_repeats_nothing_not_even_what_failed_to_compile():
     assert list(trials_of(*worlds).values()) == [1] * 96
     assert all(not isinstance(job, ClimbJob | TrialJob) and not job.entrants for job in worlds[-1].jobs)
     assert Archive(TASK, [KERNEL], history).cells(SMALL) == live.archive.cells(SMALL)
+
+
+def test_a_baseline_that_was_skipped_races_the_winner_once_it_can_be_timed():
+    class WithoutEager(World):
+        def records(self, job):
+            skipped = (Peer("eager", "baseline", note="out of memory"),)
+            return [replace(each, peers=skipped) if isinstance(each, Race) else each for each in super().records(job)]
+
+    history = []
+    for _ in range(4):  # until nothing is left to try
+        assert run(WithoutEager(1000), history).winner(SMALL).race.peers[0].timing is None
+    assert run(World(1000), history).winner(SMALL).race.peers[0].timing.us == 50
 
 
 def test_a_later_run_judges_its_queue_before_it_tunes_again():
