@@ -12,7 +12,7 @@ from autoforge.harness import memory
 from autoforge.harness.bench import Bench
 from autoforge.harness.cases import Case, Recipe, Unusable
 from autoforge.harness.judge import Judge, check_conduct
-from autoforge.harness.protocol import CAPTURE, Fault
+from autoforge.harness.protocol import CAPTURE, SLOW, Fault
 from autoforge.harness.workers import Lost, Worker
 from autoforge.kernel import Kernel
 from autoforge.records import Config
@@ -34,8 +34,12 @@ class Examination:
     notes: dict[str, None] = field(default_factory=dict)
     failed_at: Recipe | None = None
     tolerance_used: float = 0.0
+    _too_slow: dict[str, str] = field(default_factory=dict)  # the reason, by size
 
     def case(self, recipe: Recipe) -> Case:
+        """A size that outlasted the interpreter is not tried again: a recording has no way to give up."""
+        if reason := self._too_slow.get(recipe.size.key):
+            raise Unusable(reason)
         return self.judge.cases.get(recipe, self.seed)
 
     def run(self, recipe: Recipe, *, watched: bool = True, second_look: bool = False) -> list[torch.Tensor]:
@@ -69,7 +73,7 @@ class Examination:
             except Fault as fault:
                 if fault.status != "skipped":
                     raise
-                if not self.judge.cases.is_our_idea(recipe):
+                if fault.stage == SLOW or not self.judge.cases.is_our_idea(recipe):
                     self.notes[f"Not checked {fault.reason}."] = None
 
     @contextlib.contextmanager
@@ -82,6 +86,8 @@ class Examination:
         except Fault as fault:
             if fault.stage in ("integrity", CAPTURE) or (fault.stage == "edges" and self.judge.on_gpu):
                 self.worker.end()
+            if (fault.stage, fault.status) == (SLOW, "skipped"):
+                self._too_slow[recipe.size.key] = fault.reason
             if fault.status == "unchecked" and not isinstance(fault, Lost):
                 fault = self._compilers_word(recipe.size) or fault
             self.failed_at = recipe

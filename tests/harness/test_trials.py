@@ -3,7 +3,7 @@ from types import SimpleNamespace
 from autoforge.harness.compiler import FEWEST_FOR_A_CAP, Compiler
 from autoforge.harness.protocol import Build
 from autoforge.harness.workers import Hung
-from autoforge.jobs import TrialJob
+from autoforge.jobs import ClimbJob, TrialJob
 from tests.project import KERNEL, kernel_that
 
 
@@ -18,6 +18,15 @@ def test_configs_that_launch_the_same_binary_in_the_same_way_share_a_code(runnin
 def test_a_float_argument_is_a_scalar_tensor_in_the_interpreter_too(running):
     kernel = running.kernel(KERNEL.replace("* factor", "* factor.to(tl.float32)"))
     assert running.perform(TrialJob(kernel, {"BLOCK": 1024}, running.task.workloads))[0].verdict.status == "passed"
+
+
+def test_a_size_that_outlasts_the_interpreter_is_left_for_a_gpu_and_is_no_hang(running):
+    idling = "@triton.jit\ndef idle():\n    tl.program_id(0)\n\n\ndef run"
+    source = kernel_that("if len(x) == 100000:\n    idle[(1 << 30,)]()").replace("def run", idling)
+    kernel = running.kernel(source)
+    (climb,) = running.perform(ClimbJob(kernel, {}, running.task.region()))
+    assert climb.verdict.status == "passed", climb.verdict
+    assert any("N=100000" in note and "too many programs" in note for note in climb.notes)
 
 
 def test_a_trusted_kernel_has_the_users_environment_without_the_models_keys(running):
