@@ -68,10 +68,15 @@ def best_lessons(notebook: Notebook, query: str, count: int) -> list[Lesson]:
 
 @functools.cache
 def _bundled_seeds() -> list[tuple[str, str, str]]:
-    """Each one's task, its source, and that task's outline. One that imports another would be half an example."""
+    """Each example's task, its source, and that task's outline."""
     tasks = [load_task(name) for name in bundled_tasks() if (BUNDLED_SEEDS / name).is_dir()]
     seeds = [(task, Kernel.read(path, origin="seed", trusted=False)) for task in tasks for path in task.bundled_seeds]
-    return [(task.name, seed.source, outline(task)) for task, seed in seeds if not seed.imports.files]
+    return [(task.name, seed.source, outline(task)) for task, seed in seeds if _is_an_example(seed)]
+
+
+def _is_an_example(seed: Kernel) -> bool:
+    """One that imports another would be half of one, and one in Gluon runs on a single architecture."""
+    return not seed.imports.files and "import gluon" not in seed.source
 
 
 def _bag(text: str) -> Counter[str]:

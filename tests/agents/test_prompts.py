@@ -46,6 +46,11 @@ def test_a_prompt_has_the_limits_of_its_own_gpu(target):
     assert (f"{target_named(target).sms} SMs" in text, "wgmma" in text) == (True, target == "sm90")
 
 
+@pytest.mark.parametrize("name", bundled_tasks())
+def test_no_example_is_written_for_another_architecture(name):
+    assert "nvidia.hopper" not in system(name, "sm80")
+
+
 def test_the_playbooks_gluon_example_compiles(project):
     note = Templates().render("gluon.md", gpu=target_named("sm90"), triton="3.6.0")
     project.write("reference.py", "def product(a, b):\n    return a @ b.T\n")
