@@ -5,7 +5,7 @@
 q and out are [B, Hq, S, D]; k and v are [B, Hkv, S, D], and query head h reads head h // (Hq / Hkv).
 One program stays on each SM. In it, one warp loads blocks into a ring by TMA, and two warpgroups each take half of a
 tile of queries. A block's softmax runs while the block before it is still being multiplied by V, across the ends of
-tiles too, so the tensor cores rarely wait. The gradients are `one_pass_backward`'s.
+tiles too, so the tensor cores rarely wait.
 """
 
 import math
@@ -18,7 +18,6 @@ from triton.experimental.gluon.language.nvidia import hopper
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
-import one_pass_backward
 from flash_tma import aligned_strides
 
 SPACE = {
@@ -26,9 +25,7 @@ SPACE = {
     "OVERLAP": [False, True],  # start the softmax while the PV product is still running
     "LAZY": [False, True],  # let the running maximum lag, so that most rescales are skipped
     "L2_MIB": [4, 8, 16, 32],  # K and V of the heads that are worked on together
-    **one_pass_backward.SPACE,
 }
-valid, backward = one_pass_backward.valid, one_pass_backward.backward
 
 BLOCK = gl.constexpr(128)  # query rows in a tile, and keys in a block
 ROWS = gl.constexpr(64)  # query rows of one consumer: the height of a wgmma
@@ -321,8 +318,9 @@ def describe(x: torch.Tensor, rows: int) -> TensorDescriptor:
 
 def launch(
     q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool, lse: torch.Tensor | None,
-    STAGES: int, OVERLAP: bool, LAZY: bool, L2_MIB: int, **_: int,
+    STAGES: int, OVERLAP: bool, LAZY: bool, L2_MIB: int,
 ) -> torch.Tensor:  # fmt: skip
+    """`lse`, a float32 [B, Hq, S], gets each row's base-2 log-sum-exp, for a backward pass."""
     B, Hq, S, D = q.shape
     heads, sharing = B * Hq, Hq // k.shape[1]
     group = min(heads, sharing * max(1, (L2_MIB << 20) // (2 * S * D * k.element_size())))
@@ -345,17 +343,5 @@ def run(
     OVERLAP: bool = True,
     LAZY: bool = True,
     L2_MIB: int = 16,
-    KEYS: int = 128,  # this and the rest are the backward pass's
-    QUERIES: int = 64,
-    num_warps: int = 8,
-    num_stages: int = 2,
 ) -> torch.Tensor:
     return launch(q, k, v, causal, None, STAGES, OVERLAP, LAZY, L2_MIB)
-
-
-def forward(
-    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool, **config: int
-) -> tuple[torch.Tensor, tuple]:
-    lse = q.new_empty(q.shape[:3], dtype=torch.float32)
-    out = launch(q, k, v, causal, lse, **config)
-    return out, (out, lse)

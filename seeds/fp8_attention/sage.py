@@ -57,9 +57,12 @@ def survey(k, v, k_sums, v_peaks, S, span, parts, D: tl.constexpr, ROWS: tl.cons
 @triton.jit(do_not_specialize=["S", "blocks", "parts"])
 def quantize(
     k, v, k_sums, v_peaks, k8, v8, k_steps, v_steps, S, blocks, parts,
-    D: tl.constexpr, BLOCK_N: tl.constexpr, PARTS: tl.constexpr, LARGEST: tl.constexpr,
+    D: tl.constexpr, BLOCK_N: tl.constexpr, PARTS: tl.constexpr, LARGEST: tl.constexpr, PAIRED: tl.constexpr,
 ):  # fmt: skip
-    """One block of keys and values, padded with zeros. Each block of v8 is [D, BLOCK_N]."""
+    """One block of keys and values, padded with zeros. Each block of v8 is [D, BLOCK_N].
+
+    `PAIRED` puts each 16 values in the order that a product leaves their scores in threads: 0, 1, 8, 9, 2, 3...
+    """
     block, channels = tl.program_id(0).to(tl.int64), tl.arange(0, D)
     head, tokens = block // blocks, block % blocks * BLOCK_N + tl.arange(0, BLOCK_N)[:, None]
     numbers = tl.arange(0, PARTS)[:, None]
@@ -73,6 +76,9 @@ def quantize(
     rounded, k_step = to_int8(keys, tl.max(tl.abs(keys)))
     tl.store(k8 + block * BLOCK_N * D + rows * D + channels[None, :], rounded)
     tl.store(k_steps + block, k_step)
+    if PAIRED:
+        tokens = tokens // 16 * 16 + tokens // 2 % 2 * 8 + tokens // 4 % 4 * 2 + tokens % 2
+        offsets = (head * S + tokens) * D + channels[None, :]
     values = tl.load(v + offsets, tokens < S, 0.0).to(tl.float32) * (1.0 / v_step)[None, :]
     tl.store(v8 + block * BLOCK_N * D + channels[None, :] * BLOCK_N + rows, values.to(v8.dtype.element_ty))
 
@@ -123,6 +129,27 @@ def sage_attention(q, k8, v8, k_steps, v_steps, out, sharing, S, scale, CAUSAL: 
     tl.store(out + offsets, acc * (1.0 / total)[:, None] * v_step[None, :], queries[:, None] < S)
 
 
+def narrowed(k: torch.Tensor, v: torch.Tensor, block: int, paired: bool = False) -> tuple[torch.Tensor, ...]:
+    """Blocks of k and of v in 8 bits, with the size of a step in each block of k and in each channel of v."""
+    (S, D), heads = k.shape[2:], len(k) * k.shape[1]
+    span = triton.cdiv(S, MAX_PARTS * block) * block
+    parts, blocks = triton.cdiv(S, span), triton.cdiv(S, block)
+    k_sums, v_peaks = (k.new_empty((heads, parts, D), dtype=torch.float32) for _ in range(2))
+    survey[(heads * parts,)](k, v, k_sums, v_peaks, S, span, parts, D, 32)
+
+    # Before Ada there is no E4M3 to multiply, and v stays in 16 bits, as in the first SageAttention.
+    has_fp8 = torch.cuda.get_device_capability(k.device) >= (8, 9)
+    narrow = torch.float8_e4m3fnuz if torch.version.hip else torch.float8_e4m3fn if has_fp8 else torch.float16
+    k8 = k.new_empty((heads * blocks, block, D), dtype=torch.int8)
+    v8 = v.new_empty((heads * blocks, D, block), dtype=narrow)
+    k_steps, v_steps = k_sums.new_empty(heads * blocks), k_sums.new_empty((heads, D))
+    quantize[(heads * blocks,)](
+        k, v, k_sums, v_peaks, k8, v8, k_steps, v_steps, S, blocks, parts,
+        D, block, MAX_PARTS, min(torch.finfo(narrow).max, 448.0), paired, num_warps=8,
+    )  # fmt: skip
+    return k8, v8, k_steps, v_steps
+
+
 def run(
     q: torch.Tensor,
     k: torch.Tensor,
@@ -134,22 +161,8 @@ def run(
     num_warps: int = 4,
     num_stages: int = 2,
 ) -> torch.Tensor:
-    (B, Hq, S, D), heads = q.shape, len(k) * k.shape[1]
-    span = triton.cdiv(S, MAX_PARTS * BLOCK_N) * BLOCK_N
-    parts, blocks = triton.cdiv(S, span), triton.cdiv(S, BLOCK_N)
-    k_sums, v_peaks = (k.new_empty((heads, parts, D), dtype=torch.float32) for _ in range(2))
-    survey[(heads * parts,)](k, v, k_sums, v_peaks, S, span, parts, D, 32)
-
-    # Before Ada there is no E4M3 to multiply, and v stays in 16 bits, as in the first SageAttention.
-    has_fp8 = torch.cuda.get_device_capability(q.device) >= (8, 9)
-    narrow = torch.float8_e4m3fnuz if torch.version.hip else torch.float8_e4m3fn if has_fp8 else torch.float16
-    k8 = k.new_empty((heads * blocks, BLOCK_N, D), dtype=torch.int8)
-    v8 = v.new_empty((heads * blocks, D, BLOCK_N), dtype=narrow)
-    k_steps, v_steps, out = k_sums.new_empty(heads * blocks), k_sums.new_empty((heads, D)), torch.empty_like(q)
-    quantize[(heads * blocks,)](
-        k, v, k_sums, v_peaks, k8, v8, k_steps, v_steps, S, blocks, parts,
-        D, BLOCK_N, MAX_PARTS, min(torch.finfo(narrow).max, 448.0), num_warps=8,
-    )  # fmt: skip
+    (B, Hq, S, D), out = q.shape, torch.empty_like(q)
+    k8, v8, k_steps, v_steps = narrowed(k, v, BLOCK_N)
     sage_attention[(B * Hq * triton.cdiv(S, BLOCK_M),)](
         q, *(TensorDescriptor.from_tensor(x, [1, *x.shape[1:]]) for x in (k8, v8)), k_steps, v_steps, out,
         Hq // k.shape[1], S, math.log2(math.e) / math.sqrt(D), causal, BLOCK_M,

@@ -5,6 +5,7 @@ soon gives a wrong answer. Layouts, registers and the text of inline assembly ar
 """
 
 import contextvars
+import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace as Namespace
@@ -45,7 +46,7 @@ class Constant(int):
 
 class Shared:
     def __init__(self, data):
-        self.data, self.shape = data, data.shape
+        self.data, self.shape, self.dtype, self.layout = data, data.shape, data.dtype, None
 
     def index(self, at):
         return Shared(self.data[int(at)])
@@ -67,13 +68,17 @@ class Descriptor:
     def __init__(self, base, shape, strides, block_shape, layout):
         assert all(stride * base.element_size() % 16 == 0 for stride in strides[:-1])
         self.data, self.block_shape, self.dtype = base.as_strided(shape, strides), block_shape, base.dtype
-        self.block_type = Namespace(nbytes=torch.Size(block_shape).numel() * base.element_size())
+        self.layout, self.block_type = layout, Namespace(nbytes=torch.Size(block_shape).numel() * base.element_size())
 
     def window(self, place):
-        """What lies inside the tensor of a block that is one wide in its leading dims."""
-        *leading, row, column = map(int, place)
-        assert min(*leading, row, column) >= 0
-        return self.data[tuple(leading)][row : row + self.block_shape[-2], column : column + self.block_shape[-1]]
+        """The rows of a block that lie inside the tensor, and the tensor there. Its leading dims are one wide."""
+        (*leading, row, column), (height, width) = map(int, place), self.block_shape[-2:]
+        skipped = max(-row, 0)
+        if skipped == height:
+            return slice(0), self.data.new_empty(0, width)
+        assert min([*leading, column]) >= 0
+        inside = self.data[tuple(leading)][row + skipped : row + height, column : column + width]
+        return slice(skipped, skipped + len(inside)), inside
 
 
 class Pointer:
@@ -82,6 +87,14 @@ class Pointer:
 
     def __add__(self, offsets):
         return Pointer(self.data, self.offsets + offsets)
+
+    def __sub__(self, offsets):
+        return self + -offsets
+
+    def places(self, mask):
+        offsets, mask = torch.broadcast_tensors(value(self.offsets), value(mask))
+        assert (offsets[mask] >= 0).all()
+        return offsets[mask], mask
 
 
 class Program:
@@ -121,6 +134,7 @@ class Kernel:
             given |= {name: Pointer(x) for name, x in given.items() if type(x) is torch.Tensor}
             for number in range(grid[0]):
                 _program.set(program := Program(number, grid[0]))
+                _in_flight.set([])
                 self.function(**given)
                 assert not any(program.arrived.values()), "a named barrier was left half arrived"
 
@@ -152,6 +166,12 @@ def inline_asm(text, constraints, operands, dtype, is_pure, pack):
     if text.startswith("bar."):
         needed = int(text.rstrip(";").rpartition(" ")[2])
         return _program.get().meet(int(operands[0]), threading.current_thread().width, needed, "sync" in text)
+    if text.startswith("mov."):
+        return operands[0]
+    if text.startswith("griddepcontrol."):
+        return None
+    if "e4m3x2" in text:
+        return torch.stack(operands, -1).to(torch.float8_e4m3fn).view(torch.int32)[..., 0]
     if text.startswith("cvt."):
         narrow = torch.bfloat16 if "bf16" in text else torch.float16
         return torch.stack(operands, -1).to(narrow).view(torch.int32)[..., 0]
@@ -159,25 +179,31 @@ def inline_asm(text, constraints, operands, dtype, is_pure, pack):
     return operands[0] * operands[1]
 
 
-def expect(barrier, count):
-    assert _program.get().expected_bytes.setdefault(barrier.data.data_ptr(), count) == count
+def expect(barrier, count, wanted=True):
+    if wanted:
+        assert barrier.data.data_ptr() not in _program.get().expected_bytes
+        _program.get().expected_bytes[barrier.data.data_ptr()] = count
 
 
-def copy_in(source, place, barrier, slot):
-    program, window = _program.get(), source.window(place)
-    assert program.expected_bytes.pop(barrier.data.data_ptr()) == slot.data.nbytes
-    slot.data.zero_()[: len(window)] = window
-    with program.changed:
-        barrier.data += 1
-        program.changed.notify_all()
+def copy_in(source, place, barrier, slot, wanted=True):
+    if not wanted:
+        return
+    program, (rows, inside), key = _program.get(), source.window(place), barrier.data.data_ptr()
+    slot.data.zero_()[rows] = inside
+    program.expected_bytes[key] -= slot.data.nbytes
+    if program.expected_bytes[key] == 0:
+        with program.changed:
+            del program.expected_bytes[key]
+            barrier.data += 1
+            program.changed.notify_all()
 
 
 def copy_out(target, place, staging):
-    window = target.window(place)
-    window.copy_(staging.data[: len(window)])
+    rows, inside = target.window(place)
+    inside.copy_(staging.data[rows])
 
 
-def start_product(a, b, acc, use_acc, is_async):
+def start_product(a, b, acc, is_async, use_acc=True):
     _in_flight.get().append(product := Namespace(a=a, b=b, acc=acc if use_acc else 0, result=None))
     return product
 
@@ -185,33 +211,52 @@ def start_product(a, b, acc, use_acc, is_async):
 def wait_for_products(outstanding, deps):
     while len(_in_flight.get()) > outstanding:
         product = _in_flight.get().pop(0)
-        product.result = product.a.float() @ product.b.data.float() + product.acc
-    return deps[0].result
+        product.result = value(product.a.data.float() @ product.b.data.float()) + getattr(
+            product.acc, "result", product.acc
+        )
+    return deps[0].result if len(deps) == 1 else [each.result for each in deps]
+
+
+def load(pointer, mask=True, other=0):
+    offsets, mask = pointer.places(mask)
+    loaded = value(torch.full(mask.shape, other, dtype=pointer.data.dtype))
+    return loaded.masked_scatter(mask, pointer.data.view(-1)[offsets])
 
 
 def store(pointer, values, mask):
-    pointer.data.view(-1)[pointer.offsets[mask]] = values[mask]
+    offsets, mask = pointer.places(mask)
+    pointer.data.view(-1)[offsets] = values.to(pointer.data.dtype)[mask]
 
 
-def allocate(dtype, shape, layout):
-    return Shared(torch.full(shape, torch.nan if dtype.is_floating_point else -1, dtype=dtype))
+def atomic_add(pointer, values, sem):
+    pointer.data.view(-1)[pointer.offsets] += values
+
+
+def allocate(dtype, shape, layout, values=None):
+    unwritten = torch.full(shape, torch.nan if dtype.is_floating_point else -1, dtype=dtype)
+    return Shared(unwritten if values is None else values.clone())
 
 
 def _nothing(*args, **kwargs):
     return None
 
 
-_LAYOUTS = ["NVMMASharedLayout", "NVMMADistributedLayout", "DotOperandLayout", "SliceLayout"]
+_LAYOUTS = ["NVMMASharedLayout", "NVMMADistributedLayout", "DotOperandLayout", "SliceLayout", "BlockedLayout"]
 language = Namespace(
     **dict.fromkeys([*_LAYOUTS, "thread_barrier"], _nothing),
-    **{name: getattr(torch, name) for name in ("bfloat16", "float32", "int16", "int32", "int64", "exp2", "log2")},
+    **{name: getattr(torch, name) for name in ("bfloat16", "float32", "int8", "int16", "int32", "int64")},
+    **{name: getattr(torch, name) for name in ("abs", "exp2", "floor", "log2")},
     uint32=torch.int64,
     constexpr=Constant,
     to_tensor=value,
     program_id=lambda axis: value(_program.get().number),
     num_programs=lambda axis: value(_program.get().count),
     cdiv=lambda a, b: (a + b - 1) // b,
-    minimum=torch.minimum,
+    cast=value,
+    minimum=lambda a, b: torch.minimum(value(a), value(b)),
+    maximum=lambda a, b: torch.maximum(value(a), value(b)),
+    associative_scan=lambda x, axis, combine: value(list(itertools.accumulate(x.tolist(), combine))),
+    full=lambda shape, fill, dtype, layout: value(torch.full(shape, fill, dtype=dtype)),
     where=lambda condition, a, b: torch.where(value(condition), a, b),
     zeros=lambda shape, dtype, layout: value(torch.zeros(shape, dtype=dtype)),
     arange=lambda start, end, layout: value(torch.arange(start, end)),
@@ -219,8 +264,10 @@ language = Namespace(
     sum=torch.sum,
     split=lambda x: x.unbind(-1),
     join=lambda a, b: torch.stack([a, b], -1),
-    convert_layout=lambda x, layout, assert_trivial: x,
+    convert_layout=lambda x, layout, assert_trivial=False: x,
     static_range=range,
+    load=load,
+    atomic_add=atomic_add,
     store=store,
     allocate_shared_memory=allocate,
     inline_asm_elementwise=inline_asm,

@@ -21,11 +21,24 @@ RAGGED = "many programs that merge into one output"
         ({"B": 2, "Hq": 4, "Hkv": 2, "S": 100, "D": 64}, 3, {"STAGES": 4}, {"layout": 1}),
         ({"B": 1, "Hq": 3, "Hkv": 1, "S": 384, "D": 128}, 2, {"STAGES": 5, "OVERLAP": False}, {"dtype": "float16"}),
         ({"B": 1, "Hq": 5, "Hkv": 5, "S": 449, "D": 64}, 7, {"L2_MIB": 0, "LAZY": False}, {"layout": 4}),
-        ({"B": 2, "Hq": 2, "Hkv": 1, "S": 257, "D": 64}, 2, {}, {"phase": "backward", "layout": 2}),
     ],
 )
 def test_the_specialized_warps_agree_on_their_ring(apart, dims, sms, config, arrangement, causal):
     assert apart(judge, "attention/specialized.py", config, dims | {"causal": causal}, sms, **arrangement) < 1
+
+
+@pytest.mark.parametrize("causal", [True, False])
+@pytest.mark.parametrize(
+    ("dims", "config", "arrangement"),
+    [
+        ({"B": 1, "Hq": 1, "Hkv": 1, "S": 2, "D": 64}, {}, {}),
+        ({"B": 2, "Hq": 2, "Hkv": 1, "S": 257, "D": 64}, {"STAGES": 2}, {"layout": 2}),
+        ({"B": 1, "Hq": 3, "Hkv": 3, "S": 200, "D": 128}, {"HEADS_TOGETHER": 2}, {"layout": 4, "dtype": "float16"}),
+    ],
+)
+def test_the_specialized_warps_pool_their_gradients(apart, dims, config, arrangement, causal):
+    seed = "attention/specialized_backward.py"
+    assert apart(judge, seed, config, dims | {"causal": causal}, 2, phase="backward", **arrangement) < 1
 
 
 @pytest.mark.parametrize(
@@ -84,7 +97,21 @@ def test_pieces_merge_up_a_tree_of_any_height(apart, sms, config, reverse):
     assert apart(judge, "mla_decode/merge_tree.py", config | {"BLOCK_N": 64}, dims, sms, RAGGED, reverse) < 1
 
 
-@pytest.mark.parametrize("seed", ["split_kv.py", "merge_tree.py"])
+@pytest.mark.parametrize(
+    ("sms", "heads", "config"),
+    [(1, 5, {}), (5, 5, {"GRAIN": 1}), (7, 17, {"GRAIN": 4, "PIECES": 32}), (20, 3, {"GRAIN": 1, "PIECES": 2})],
+)
+def test_whole_pages_serve_shares_that_end_anywhere(apart, sms, heads, config):
+    dims = {"B": 11, "L": 1153, "REST": 300, "P": 70, "T": 4, "H": heads}
+    assert apart(judge, "mla_decode/whole_pages.py", config, dims, sms, RAGGED) < 1
+
+
+@pytest.mark.parametrize("case", ["a batch of 3 padded to 4 with a zero length", "fewer tokens than are new"])
+def test_whole_pages_give_zeros_to_a_token_that_sees_nothing(apart, case):
+    assert apart(judge, "mla_decode/whole_pages.py", {}, {}, 2, case) < 1
+
+
+@pytest.mark.parametrize("seed", ["split_kv.py", "merge_tree.py", "whole_pages.py"])
 def test_a_piece_that_some_tokens_do_not_see_has_no_weight(apart, seed):
     assert apart(judge, f"mla_decode/{seed}", {}, {}, case="a last piece that only the newest token sees") < 1
 
@@ -94,3 +121,13 @@ def test_a_piece_that_some_tokens_do_not_see_has_no_weight(apart, seed):
 def test_eight_bits_keep_the_budget_over_many_blocks(apart, config, causal):
     dims = {"B": 1, "Hq": 2, "Hkv": 1, "S": 1100, "D": 128, "causal": causal}
     assert apart(judge, "fp8_attention/sage.py", config, dims) < 1
+
+
+@pytest.mark.parametrize("causal", [True, False])
+@pytest.mark.parametrize(
+    ("config", "length", "width"),
+    [({}, 30, 128), ({"STAGES": 2}, 530, 64), ({"STAGES": 3, "OVERLAP": False}, 600, 128)],
+)
+def test_paired_values_meet_their_own_weights(apart, config, length, width, causal):
+    dims = {"B": 2, "Hq": 2, "Hkv": 1, "S": length, "D": width, "causal": causal}
+    assert apart(judge, "fp8_attention/sage_specialized.py", config, dims) < 1

@@ -26,9 +26,17 @@ def test_the_widest_head_fits_a_hopper(apart, seed):
     assert apart(compile_for, seed, "sm90", {}, {"D": 256})
 
 
-@pytest.mark.parametrize("config", [{}, {"STAGES": 4, "OVERLAP": False, "LAZY": False}])
-def test_the_specialized_warps_stay_within_their_registers(apart, config):
-    assert [launch.spills for launch in apart(compile_for, "attention/specialized.py", "sm90", config)] == [0] * 4
+@pytest.mark.parametrize(
+    ("seed", "config"),
+    [
+        ("attention/specialized.py", {}),
+        ("attention/specialized.py", {"STAGES": 4, "OVERLAP": False, "LAZY": False}),
+        ("fp8_attention/sage_specialized.py", {}),
+        ("mla_decode/whole_pages.py", {}),
+    ],
+)
+def test_a_gluon_seed_stays_within_its_registers(apart, seed, config):
+    assert {launch.spills for launch in apart(compile_for, seed, "sm90", config)} == {0}
 
 
 @pytest.mark.parametrize(
