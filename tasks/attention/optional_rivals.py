@@ -7,5 +7,6 @@ from torch import Tensor
 def flashinfer(q: Tensor, k: Tensor, v: Tensor, causal: bool) -> Tensor:
     if len(q) > 1 or q.requires_grad:
         raise NotImplementedError("FlashInfer's dense prefill takes one sequence, and has no backward pass")
-    out = single_prefill_with_kv_cache(q[0].transpose(0, 1), k[0], v[0], causal=causal, kv_layout="HND")
+    # As views with the tokens first: on Hopper, 0.6.12 takes an "HND" cache's heads for its length, and crashes.
+    out = single_prefill_with_kv_cache(*(x[0].transpose(0, 1) for x in (q, k, v)), causal=causal)
     return out.transpose(0, 1)[None]
