@@ -45,9 +45,10 @@ HERE = Path(__file__).parent
 KERNEL = HERE / "matmul" / "kernel.py"
 Sizes = Sequence[tuple[int, int, int]]
 FOUR = [(4096, 4096, 4096), (1793, 1792, 1792), (16, 14336, 4096), (512, 4096, 14336)]
-SWEEP, UNTUNED = ([(m, 4096, 4096) for m in rows] for rows in ((16, 128, 1024, 8192), (40, 200, 600, 1500, 5000)))
+SWEEP = [(16 << step, 4096, 4096) for step in range(10)]
+UNTUNED = [(m, 4096, 4096) for m in (40, 200, 600, 1500, 5000)]
 SAMPLE = 24  # about as many as it gets through in the time that we take
-SWEEP_SECONDS, OWN_BEST_SECONDS = 30, 45  # the second run also has the first one's binaries and winners
+SWEEP_SECONDS, OWN_BEST_SECONDS = 60, 45  # the second run also has the first one's binaries and winners
 
 
 def task_of(folder: Path, sizes: Sizes) -> Task:
@@ -135,14 +136,14 @@ def stock(keep: Path) -> None:
 
 
 def untuned(keep: Path) -> None:
-    with tempfile.TemporaryDirectory() as name:
-        tuned(home := Path(name), SWEEP, SWEEP_SECONDS)
-        task = load_task(home)
-        history = read_history(home / "store.db", task.name)
-        records = counting(history, task, history.results[-1].environment)
-        points = dispatch.points(Standings(Archive(task, read_seeds(task), records)))
-        nearest = [min(points, key=lambda point: abs(math.log(point.size.dims["M"] / size[0]))) for size in UNTUNED]
-        own_best = tuned(home, UNTUNED, OWN_BEST_SECONDS)[0]
+    keep.mkdir(parents=True, exist_ok=True)
+    tuned(home := Path(tempfile.mkdtemp(prefix="sweep-", dir=keep)), SWEEP, SWEEP_SECONDS)
+    task = load_task(home)
+    history = read_history(home / "store.db", task.name)
+    records = counting(history, task, history.results[-1].environment)
+    points = dispatch.points(Standings(Archive(task, read_seeds(task), records)))
+    nearest = [min(points, key=lambda point: abs(math.log(point.size.dims["M"] / size[0]))) for size in UNTUNED]
+    own_best = tuned(home, UNTUNED, OWN_BEST_SECONDS)[0]
     lost = losses(keep, UNTUNED, [point.climb.variant.config for point in nearest], [[best] for best in own_best])
     distinct = len({point.climb.variant.key for point in points})
     print_table(
